@@ -1,0 +1,1 @@
+"""Private machinery: papermill runs, sweeps, reports, and mapping tasks over workers."""

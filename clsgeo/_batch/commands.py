@@ -1,0 +1,112 @@
+"""What the commands do, once the command line is parsed."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from .._errors import listing
+from .parameters import assign, find_notebooks
+
+
+def list_notebooks(wanted: Sequence[str]) -> None:
+    for notebook in find_notebooks(wanted):
+        print(f"{notebook.name}: {notebook.title}")
+        for name, parameter in notebook.parameters.items():
+            print(f"    {f'{name} = {parameter.default!r}':<44} {parameter.help}")
+
+
+def run(wanted: Sequence[str], given: Mapping[str, Any], root: Path) -> tuple[Path, dict[str, str]]:
+    """Run notebooks into a folder each. Returns the index page, and the error of each that failed."""
+    notebooks = find_notebooks(wanted)
+    shares = assign(notebooks, given)
+    from ..data import open_dataset
+    from .output import Output
+    from .report import Entry, write_index
+    from .runner import run_notebook
+
+    Output(root).check("index.html")
+    share = next((share for share in shares if "data" in share or "classes" in share), {})
+    if share and not str(share.get("data")).lower().endswith((".npz", ".safetensors")):  # fail before any kernel starts
+        open_dataset(share.get("data", "fashion-mnist"), classes=share.get("classes"))
+    errors = {}
+    for notebook, share in zip(notebooks, shares, strict=True):
+        try:
+            run_notebook(notebook, share, root / notebook.name)
+        except (ValueError, OSError) as error:
+            errors[notebook.name] = str(error)
+    present = [n for n in find_notebooks() if n.name in errors or (root / n.name / f"{n.name}.html").exists()]
+    return write_index(root, [Entry(n.title, root / n.name, errors.get(n.name)) for n in present]), errors
+
+
+def inspect(data: str, classes: str | None, decode: bool | None) -> None:
+    import pandas as pd
+
+    from ..data import open_dataset
+
+    dataset = open_dataset(data, classes=classes)
+    counts = pd.DataFrame({split: dataset.counts(split) for split in dataset.splits} or {"images": dataset.counts()})
+    print(
+        f"{len(dataset.classes)} classes, {counts.to_numpy().sum()} images, splits: {listing(dataset.splits) or 'none'}"
+    )
+    if list(dataset.names.values()) != dataset.classes:
+        counts.insert(0, "name", dataset.names)
+    print(counts.to_string())
+    if units := {item.unit for item in dataset._items} - {None}:
+        print(f"{len(units)} units")
+    if decode is None:  # by default, download nothing
+        decode = all(isinstance(item.origin, Path) for item in dataset._items)
+    unreadable, duplicates = dataset.audit() if decode else ({}, [])
+    skipped = dataset.skipped | unreadable
+    print(f"\nSkipped files: {len(skipped)}")
+    for reason, count in Counter(skipped.values()).most_common():
+        print(f"  {count} {reason}: {listing((name for name in skipped if skipped[name] == reason), 50)}")
+    print(
+        f"\nSets of identical images: {len(duplicates)}"
+        if decode
+        else "\nUse --decode to find damaged and identical images."
+    )
+    lines = []
+    for names in duplicates:
+        wanted = set(names)
+        items = [item for item in dataset._items if item.name in wanted]
+        spans = {"classes": {item.label for item in items}, "splits": {item.split for item in items}}
+        across = " and ".join(kind for kind, values in spans.items() if len(values) > 1)
+        lines.append(f"  {f'across {across}' if across else 'within a class'}: {listing(names, len(names))}")
+    print(*sorted(lines), sep="\n")
+
+
+def score(
+    images: Sequence[str], data: str, fitting: Mapping[str, Any], sample: Mapping[str, Any], model: Mapping[str, Any]
+) -> bytes:
+    """A CSV row for each image: its two best classes by Eq. 21, the margin, the votes of Eq. 20, and every aggregate."""
+    import numpy as np
+    import pandas as pd
+
+    from .._embeddings import ClassEmbeddings
+    from .._errors import warn
+    from .._extract import extract
+    from .._states import checked
+    from .output import csv_bytes
+
+    [queries] = (found := extract(list(images), **model)).keys()
+    references = extract(data, **sample, **model)
+    if references.digests and found.digests:
+        asked = set(found.digests[queries])
+        keep = {key: np.array([d not in asked for d in digests], bool) for key, digests in references.digests.items()}
+        if overlap := sum(int((~mask).sum()) for mask in keep.values()):
+            warn(f"Left out {overlap} reference image(s) that are also queries.")
+        references = references.select(keep)
+    checked(references, least_images=2, least_classes=2)
+    scores = ClassEmbeddings(references, device=model["device"], **fitting).score(found)
+    aggregate, rows, classes = scores.mean(1), np.arange(len(scores)), np.array(list(references))
+    first, second = np.argsort(-aggregate, axis=1)[:, :2].T
+    table = {
+        "file": found.files[queries],
+        "class": classes[first],
+        "name": [references.names[key] for key in classes[first]],
+        "runner_up": classes[second],
+        "margin": aggregate[rows, first] - aggregate[rows, second],
+        "votes": (scores[rows, :, first] > scores[rows, :, second]).sum(1),
+    }
+    return csv_bytes(pd.DataFrame(table | {f"score_{key}": aggregate[:, k] for k, key in enumerate(references)}))

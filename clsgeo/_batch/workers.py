@@ -1,0 +1,103 @@
+"""Map a function over tasks, on this machine's threads or on Dask workers."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+import torch
+
+from .._device import full_precision
+from .._errors import InputError
+
+CONNECT_SECONDS = 5
+WAIT_FOR_WORKERS_SECONDS = 600
+
+
+def _one_core() -> None:
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)  # for this thread only; narrow kernels underflow, and denormals are slow
+
+
+def _windowed(submit: Callable[[Any], Any], first_done: Callable, tasks: Iterable[Any], size: int) -> Iterator[Any]:
+    """Results as they finish, with at most `size` tasks in flight: tasks may be large and made lazily."""
+    remaining = iter(tasks)
+    pending = {submit(task) for task in islice(remaining, size)}
+    try:
+        while pending:
+            done, pending = first_done(pending, return_when=FIRST_COMPLETED)
+            pending |= {submit(task) for task in islice(remaining, len(done))}
+            for future in done:
+                yield future.result()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+def on_threads(function: Callable[[Any], Any], tasks: Iterable[Any], device: torch.device) -> Iterator[Any]:
+    """One single-threaded worker a core, which beats one worker with many threads on matrices of our size.
+
+    torch releases the GIL, so threads serve; unlike processes they work from notebooks and unguarded scripts.
+    """
+    cores = torch.get_num_threads()
+    workers = cores if device.type == "cpu" else 1
+    try:
+        with full_precision(device), ThreadPoolExecutor(workers, initializer=_one_core) as pool:
+            yield from _windowed(lambda task: pool.submit(function, task), wait, tasks, 2 * workers)
+    finally:
+        torch.set_num_threads(cores)
+
+
+@contextmanager
+def _connected(scheduler: Any) -> Iterator[Any]:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise InputError("scheduler= needs Dask. Install it with: pip install distributed") from error
+    if isinstance(scheduler, Client):
+        yield scheduler
+        return
+    try:
+        client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {scheduler!r}. Check the address (tcp://HOST:PORT), or leave it out."
+        ) from error
+    with client:
+        yield client
+
+
+def _on_worker(function: Callable[[Any, Any], Any], shared: Any, task: Any) -> Any:
+    _one_core()
+    with full_precision(torch.device("cuda" if torch.cuda.is_available() else "cpu")):
+        return function(shared, task)
+
+
+def on_dask(function: Callable[[Any, Any], Any], shared: Any, tasks: Iterable[Any], scheduler: Any) -> Iterator[Any]:
+    """`function(shared, task)` on a cluster. `shared` goes to each worker once, so any of them may be lost."""
+    with _connected(scheduler) as client:
+        import distributed
+
+        try:
+            client.wait_for_workers(1, timeout=WAIT_FOR_WORKERS_SECONDS)
+        except TimeoutError as error:
+            raise InputError("The Dask scheduler has no workers. Start some, and run again.") from error
+        [copy] = client.scatter([shared], broadcast=True, hash=False)
+        window = max(64, 4 * sum(client.nthreads().values()))
+
+        def submit(task: Any) -> Any:
+            return client.submit(_on_worker, function, copy, task, pure=False)
+
+        yield from _windowed(submit, distributed.wait, tasks, window)
+
+
+def flops_per_second(device: torch.device) -> float:
+    """The device's rate for a float32 matrix product, from which the length of a job is forecast."""
+    a, times = torch.ones(768, 768, device=device), []
+    for _ in range(5):
+        start = time.perf_counter()
+        (a @ a)[0, 0].item()
+        times.append(time.perf_counter() - start)
+    return 2 * 768**3 / min(times)

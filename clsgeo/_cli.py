@@ -1,0 +1,171 @@
+"""The command line. It only parses, and imports the rest late so that --help is instant."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from ._errors import DataWarning, InputError
+
+app = typer.Typer(
+    help="Study the geometry of a Vision Transformer's [CLS] token.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+Data = Annotated[str | None, Option(help="A manifest, folder, archive, label table or file of states.")]
+Classes = Annotated[str | None, Option(help="The classes to use: a,b,c.")]
+Model = Annotated[str | None, Option(help="A Hub id or a local folder.")]
+Scheduler = Annotated[str | None, Option(help="The address of a Dask scheduler.")]
+Pairs = Annotated[list[str] | None, Option("-p", "--parameter", metavar="NAME VALUE", help="Set a notebook parameter.")]
+
+
+def _given(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
+    named = dict(pair.split("\0", 1) for pair in pairs or [])
+    return named | {name: value for name, value in flags.items() if value is not None}
+
+
+@app.command()
+def run(
+    notebooks: Annotated[list[str] | None, Argument(help="By number or name, such as 04; all by default.")] = None,
+    data: Data = None,
+    classes: Classes = None,
+    model: Model = None,
+    out: Annotated[Path | None, Option(help="The folder for the results.  [default: results]")] = None,
+    pairs: Pairs = None,
+    file: Annotated[Path | None, Option("-f", "--file", help="A YAML file of parameters.")] = None,
+    scheduler: Scheduler = None,
+    show: Annotated[bool, Option("--list", help="List the notebooks and their parameters, and stop.")] = False,
+) -> None:
+    """Run notebooks, and write their tables, figures and a page that links them."""
+    from ._batch import commands
+    from .data._text import read_yaml
+
+    if show:
+        return commands.list_notebooks(notebooks or [])
+    given = (read_yaml(file) if file else {}) | _given(
+        pairs, data=data, classes=classes, model=model, scheduler=scheduler
+    )
+    folder = given.pop("output_dir", None)
+    index, errors = commands.run(notebooks or [], given, Path(out or folder or "results").expanduser())
+    print(index.absolute())
+    if errors:
+        raise InputError("\n".join(f"{name}: {error}" for name, error in errors.items()))
+
+
+@app.command()
+def sweep(
+    file: Annotated[Path, Argument(help="A YAML file that lists the runs.")],
+    out: Annotated[
+        Path | None, Option(help="The folder for the results.  [default: results/<the file's name>]")
+    ] = None,
+    data: Data = None,
+    pairs: Pairs = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Run a list or grid of settings. Run again, it does only what is missing or has changed."""
+    from ._batch.sweep import sweep
+
+    index, entries = sweep(file, out or Path("results", file.stem), _given(pairs, data=data, scheduler=scheduler))
+    print(index.absolute())
+    if failed := sum(entry.error is not None for entry in entries):
+        raise InputError(f"{failed} of {len(entries)} runs failed; see above. Running again retries only those.")
+
+
+@app.command()
+def inspect(
+    data: Annotated[str, Argument(help="A manifest, folder, archive or label table.")],
+    classes: Classes = None,
+    decode: Annotated[
+        bool | None, Option(help="Look for damaged and identical images.  [default: unless on the Hub]")
+    ] = None,
+) -> None:
+    """Show classes, counts, splits, skipped files and duplicates, without loading a model."""
+    from ._batch import commands
+
+    commands.inspect(data, classes, decode)
+
+
+@app.command()
+def score(
+    images: Annotated[list[str], Argument(help="Image files, or folders of them.")],
+    data: Annotated[str, Option(help="The labelled reference images.")],
+    classes: Classes = None,
+    model: Model = None,
+    n_per_class: Annotated[int | None, Option(help="References a class.  [default: all]")] = None,
+    kernel: Annotated[str, Option(help="rbf_mixture, laplace_mixture or cosine.")] = "rbf_mixture",
+    theta: Annotated[float, Option(help="The share of variance that each class's PCA keeps.")] = 0.95,
+    residual: Annotated[bool, Option(help="Count the distance from each class's PCA subspace.")] = False,
+    image_size: Annotated[int | None, Option(help="The side of the square that the model sees.")] = None,
+    preprocess: Annotated[str | None, Option(help="A Hub id or folder whose preprocessing to use.")] = None,
+    seed: int = 0,
+    device: str = "auto",
+    out: Annotated[Path | None, Option(help="A new CSV file.  [default: standard output]")] = None,
+) -> None:
+    """Score images against each class's kernel mean embedding, and write a CSV row for each."""
+    from ._batch import commands
+
+    if out and out.exists():
+        raise InputError(f"{out} exists and will not be overwritten. Choose another name.")
+    table = commands.score(
+        images,
+        data,
+        {"kernel": kernel, "theta": theta, "residual": residual},
+        {"classes": classes, "n_per_class": n_per_class, "seed": seed},
+        {"device": device} | _given(None, model=model, image_size=image_size, preprocess=preprocess),
+    )
+    if out:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_bytes(table)
+    else:
+        sys.stdout.buffer.write(table)
+
+
+@app.command()
+def cache(
+    parts: Annotated[list[str] | None, Argument(help="states, models, cells or data; all by default.")] = None,
+    clear: Annotated[bool, Option("--clear", help="Delete these parts.")] = False,
+) -> None:
+    """Show the cache, or clear it. CLSGEO_CACHE moves it."""
+    from . import _cache
+    from ._errors import unknown
+    from ._files import cache_root
+
+    if strangers := [part for part in parts or [] if part not in _cache.PARTS]:
+        raise unknown("part of the cache (to delete, use --clear)", strangers[0], _cache.PARTS)
+    print(cache_root())
+    for part in parts or _cache.PARTS:
+        if clear:
+            _cache.clear(part)
+        files, size = _cache.usage(part)
+        print(f"  {part:<7}{files:>8,} files {size / 1e6:>9,.1f} MB  {_cache.PARTS[part]}")
+
+
+def _paired(arguments: list[str]) -> list[str]:
+    """Join each `-p NAME VALUE` into one value: typer has no repeatable option that takes two."""
+    joined, rest = [], iter(arguments)
+    for argument in rest:
+        joined.append(argument)
+        if argument in ("-p", "--parameter"):
+            name, value = next(rest, ""), next(rest, None)
+            if value is None or "=" in name:
+                raise InputError("Write a parameter as -p NAME VALUE, such as -p n_per_class 100.")
+            joined.append(f"{name}\0{value}")
+    return joined
+
+
+def main(arguments: list[str] | None = None) -> None:
+    usual = warnings.formatwarning
+
+    def brief(message: Any, category: type[Warning], *where: Any, **more: Any) -> str:
+        return f"Note: {message}\n" if category is DataWarning else usual(message, category, *where, **more)
+
+    warnings.formatwarning = brief  # type: ignore[assignment]
+    try:
+        app(_paired(sys.argv[1:] if arguments is None else arguments), prog_name="clsgeo")
+    except (ValueError, OSError) as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,225 @@
+"""The confidence signal: every class's embedding at every layer, fitted once."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from . import _stored
+from ._batch.workers import on_threads
+from ._device import pick_device
+from ._errors import InputError, listing, unknown, warn, whole
+from ._states import States, as_array, checked, fingerprint_of
+from .rkhs._embedding import Embedding, conformal_p_values, fit, similarities
+from .rkhs._kernels import unit_vectors
+from .rkhs._pca import check_theta
+from .rkhs._samples import draw_counts, generator
+from .rkhs._selection import MIXTURES, check_scales
+
+QUERIES_AT_ONCE = 1024
+_FAMILIES = {"cosine": "cosine", **MIXTURES}
+_SETTINGS = ("classes", "_shape", "_family", "_n_scales", "_residual", "_n_thetas", "_fingerprint", "_units")
+
+
+class ClassEmbeddings:
+    """Kernel mean embeddings of reference classes, for scoring queries layer by layer (KME Eq. 19-21).
+
+    Args:
+        states: the references: any mapping from class to an array (images, layers, width).
+        kernel: `rbf_mixture`, `laplace_mixture` or `cosine`. A mixture has uniform weights.
+        theta: the share of variance that each class's PCA keeps. None: no PCA. Given several, each score takes the
+            one at which its mean over the references is largest against their spread.
+        n_scales: the bandwidths in a mixture; an odd number.
+        device: where to compute.
+        residual: count a query's distance from the class's PCA subspace, which Eq. 19 ignores.
+        cosine_pca: use PCA with the cosine kernel too, as Algorithm 1 has it.
+    """
+
+    classes: list[str]
+    """The classes, in the order of the last axis of every result."""
+
+    def __init__(
+        self,
+        states: Mapping[Any, Any],
+        *,
+        kernel: str = "rbf_mixture",
+        theta: float | Sequence[float] | None = 0.95,
+        n_scales: int = 3,
+        device: str | torch.device = "auto",
+        residual: bool = False,
+        cosine_pca: bool = False,
+    ) -> None:
+        if kernel not in _FAMILIES:
+            raise unknown("kernel", kernel, _FAMILIES)
+        given = theta if isinstance(theta, list | tuple | np.ndarray) and len(theta) else [theta]
+        thetas = [None if value is None else check_theta(value) for value in given]
+        if kernel == "cosine" and not cosine_pca:
+            thetas = [None]
+        arrays = checked(states, least_images=2)
+        self.classes, self._shape = list(arrays), list(next(iter(arrays.values())).shape[1:])
+        self._family, self._n_scales, self._residual = _FAMILIES[kernel], check_scales(n_scales), residual
+        self._n_thetas, self._fingerprint = len(thetas), fingerprint_of(states)
+        self._units = states.units if isinstance(states, States) else None
+        self._device = pick_device(device, statistics=True)
+        self._calibration: list[Tensor] = []
+
+        def fit_one(cell: tuple[int, int]) -> tuple[tuple[int, int], list[Embedding]]:
+            layer, name = cell[0], self.classes[cell[1]]
+            x = torch.tensor(arrays[name][:, layer].astype(np.float32), device=self._device)
+            embeddings = fit(x, self._family, thetas)
+            if not all(0 < embedding.sigma < math.inf for embedding in embeddings):
+                raise InputError(
+                    f"The images of class {name!r} are all the same at layer {layer + 1}, so it has no bandwidth. "
+                    "Give it different images, or use kernel='cosine'."
+                )
+            return cell, embeddings
+
+        self._fitted = dict(on_threads(fit_one, self._cells(), self._device))
+
+    def _cells(self) -> list[tuple[int, int]]:
+        return list(product(range(self._shape[0]), range(len(self.classes))))
+
+    def _queries(self, queries: Any) -> np.ndarray:
+        theirs = fingerprint_of(queries)
+        if theirs and self._fingerprint and theirs != self._fingerprint:
+            raise InputError(
+                "The queries come from another model than the references, or another image_size or final_norm. "
+                "Extract both the same way."
+            )
+        z = (
+            np.concatenate(list(checked(queries).values()))
+            if isinstance(queries, Mapping)
+            else as_array(queries, "queries")
+        )
+        if list(z.shape[1:]) != self._shape:
+            raise InputError(
+                f"The queries have shape {z.shape}, but the references have (layers, width) {tuple(self._shape)}. "
+                "Extract both with one model."
+            )
+        return z
+
+    def _similarities(self, cell: tuple[int, int], z: Tensor) -> Tensor:
+        options = [similarities(e, z, self._family, self._n_scales, self._residual) for e in self._fitted[cell]]
+        if len(options) == 1:
+            return options[0]
+        ratios = torch.stack([k.mean(1) / k.std(1).clamp_min(1e-30) for k in options])
+        return torch.stack(options)[ratios.argmax(0), torch.arange(len(z), device=z.device)]
+
+    def _each_cell(self, queries: Any, measure: Callable[[tuple[int, int], Tensor], Tensor], *shape: int) -> np.ndarray:
+        """`measure` for every layer and class, on a bounded number of queries at a time: (q, layers, classes, *shape)."""
+        z = self._queries(queries)
+        result = np.empty((len(z), self._shape[0], len(self.classes), *shape), np.float32)
+
+        def one(task: tuple[int, int]) -> None:
+            rows, layer = slice(task[0], task[0] + QUERIES_AT_ONCE), task[1]
+            chunk = torch.tensor(z[rows, layer].astype(np.float32), device=self._device)
+            for k in range(len(self.classes)):
+                result[rows, layer, k] = measure((layer, k), chunk).cpu().numpy()
+
+        list(on_threads(one, product(range(0, len(z), QUERIES_AT_ONCE), range(self._shape[0])), self._device))
+        return result
+
+    def score(self, queries: Any) -> np.ndarray:
+        """S_{t,u}(z) of Eq. 19: (q, layers, width) -> (q, layers, classes). A mapping is scored class after class."""
+
+        def measure(cell: tuple[int, int], z: Tensor) -> Tensor:
+            if self._family == "cosine" and self._n_thetas == 1:  # linear, so the references' mean is enough
+                [embedding] = self._fitted[cell]
+                return unit_vectors(embedding.project(z)) @ embedding.points.mean(0)
+            return self._similarities(cell, z).mean(1)
+
+        return self._each_cell(queries, measure)
+
+    def aggregate(self, queries: Any) -> np.ndarray:
+        """Agg_u(z) of Eq. 21, the mean score over the layers: (q, classes)."""
+        return self.score(queries).mean(1)
+
+    def votes(self, queries: Any) -> np.ndarray:
+        """At how many layers class u outscores class v: (q, u, v). Eq. 20 holds where that is more than half."""
+        scores = self.score(queries)
+        return (scores[..., :, None] > scores[..., None, :]).sum(1)
+
+    def bootstrap(self, queries: Any, *, n_bootstrap: int = 200, seed: int = 0) -> np.ndarray:
+        """Scores under resampled references, with PCA and bandwidths held fixed: (n_bootstrap, q, layers, classes).
+
+        One resample serves all layers, so the mean over layers is a resample of the aggregate.
+        """
+        weights = []
+        for k, name in enumerate(self.classes):
+            units = self._units[name] if self._units else range(len(self._fitted[0, k][0].points))
+            ids = np.unique(units, return_inverse=True)[1]
+            counts = draw_counts(
+                generator("bootstrap", seed, name), ids.max() + 1, whole("n_bootstrap", n_bootstrap, 2)
+            )[ids]
+            weights.append(torch.tensor(counts / counts.sum(0), dtype=torch.float32, device=self._device))
+        scores = self._each_cell(queries, lambda cell, z: self._similarities(cell, z) @ weights[cell[1]], n_bootstrap)
+        return np.moveaxis(scores, -1, 0)
+
+    def calibrate(self, held_out: Mapping[Any, Any]) -> Self:
+        """Record how each class's own members score. They must not be references. One image of each unit is used."""
+        self._queries(held_out)
+        arrays = checked(held_out)
+        if missing := [name for name in self.classes if not len(arrays.get(name, ()))]:
+            raise InputError(f"There are no held-out images of {listing(missing)}. Calibration needs every class.")
+        self._calibration = []
+        for k, name in enumerate(self.classes):
+            z = arrays[name]
+            if isinstance(held_out, States) and held_out.units:
+                z = z[np.unique(held_out.units[name], return_index=True)[1]]
+            self._calibration.append(torch.from_numpy(self.aggregate(z)[:, k].copy()))
+        return self
+
+    def p_values(self, queries: Any) -> np.ndarray:
+        """A conformal p-value for "this query is of class u", on one scale for all classes: (q, classes)."""
+        if not self._calibration:
+            raise InputError("p-values need held-out images of each class. Call calibrate() first.")
+        scores = torch.from_numpy(self.aggregate(queries)).T
+        return torch.stack(
+            [conformal_p_values(*pair) for pair in zip(scores, self._calibration, strict=True)], 1
+        ).numpy()
+
+    def prediction_sets(self, queries: Any, *, level: float = 0.9) -> np.ndarray:
+        """The classes that cannot be ruled out, as booleans (q, classes).
+
+        A query exchangeable with its class's held-out images keeps its class with probability at least `level`.
+        """
+        if not 0 < level < 1:
+            raise InputError(f"level must be between 0 and 1, such as 0.9; not {level!r}.")
+        p, alpha = self.p_values(queries), round(1 - level, 12)
+        needed = math.ceil(1 / alpha) - 1
+        if few := [name for name, scores in zip(self.classes, self._calibration, strict=True) if len(scores) < needed]:
+            warn(
+                f"Level {level} needs {needed} held-out images a class. With fewer, {listing(few)} will be in every set."
+            )
+        return p > alpha
+
+    def save(self, path: _stored.PathLike) -> None:
+        """Write a safetensors file, calibration included."""
+        arrays = {
+            f"{layer}/{k}/{i}/{field}": tensor.cpu().numpy()
+            for (layer, k), embeddings in self._fitted.items()
+            for i, embedding in enumerate(embeddings)
+            for field, tensor in embedding._asdict().items()
+        }
+        arrays |= {f"calibration/{k}": scores.numpy() for k, scores in enumerate(self._calibration)}
+        _stored.write(path, "embeddings", arrays, {name.lstrip("_"): getattr(self, name) for name in _SETTINGS})
+
+    @classmethod
+    def load(cls, path: _stored.PathLike, *, device: str | torch.device = "auto") -> Self:
+        """Read what `save` wrote."""
+        arrays, about = _stored.read(path, "embeddings")
+        self = cls.__new__(cls)
+        self.__dict__.update({name: about[name.lstrip("_")] for name in _SETTINGS})
+        self._device = pick_device(device, statistics=True)
+
+        def embedding(prefix: str) -> Embedding:
+            return Embedding(*(torch.from_numpy(arrays[prefix + f]).to(self._device) for f in Embedding._fields))
+
+        self._fitted = {(t, k): [embedding(f"{t}/{k}/{i}/") for i in range(self._n_thetas)] for t, k in self._cells()}
+        calibrated = range(len(self.classes)) if "calibration/0" in arrays else ()
+        self._calibration = [torch.from_numpy(arrays[f"calibration/{k}"]) for k in calibrated]
+        return self

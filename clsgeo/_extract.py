@@ -1,0 +1,277 @@
+"""From images to [CLS] states, through the cache."""
+
+import hashlib
+import os
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ._batch.workers import flops_per_second, on_dask, on_threads
+from ._cache import Store
+from ._device import pick_device
+from ._errors import InputError, listing, unknown, warn, whole
+from ._files import digest
+from ._progress import announce, progress
+from ._states import SUFFIXES, States
+from .backbones._backbone import Backbone
+from .backbones._load import Card, open_model
+from .backbones._locate import DEFAULT_MODEL
+from .data import Dataset, _imagenet, open_dataset
+from .data._classes import Catalogue
+from .data._images import Range, UnreadableImage, decode
+from .data._source import Item
+
+MAX_STATE_BYTES = 16 * 10**9
+Entry = dict[str, np.ndarray]
+_MOVING = threading.Lock()
+
+
+@dataclass
+class _Encoder:
+    """All that a worker needs besides the images."""
+
+    backbone: Backbone
+    device: Any
+    intensity_range: Range | None
+    batch_size: int
+
+    def forward(self, pixels: torch.Tensor) -> list[Entry]:
+        """States and logits, halving the batch for good whenever the device runs out of memory."""
+        device = pick_device(self.device)
+        with _MOVING:
+            if next(self.backbone.parameters()).device.type != device.type:
+                self.backbone.to(device)
+        entries: list[Entry] = []
+        while len(entries) < len(pixels):
+            batch = pixels[len(entries) :][: self.batch_size]
+            try:
+                with torch.inference_mode():
+                    states, logits = self.backbone(batch.to(device, torch.float32))
+            except RuntimeError as error:
+                if "out of memory" not in str(error) or len(batch) == 1:
+                    raise
+                self.batch_size = len(batch) // 2
+                continue
+            columns = {"states": states} if logits is None else {"states": states, "logits": logits}
+            arrays = {name: column.cpu().numpy() for name, column in columns.items()}
+            entries += [{name: array[i] for name, array in arrays.items()} for i in range(len(batch))]
+        return entries
+
+
+def _encode(encoder: _Encoder, contents: dict[str, bytes]) -> dict[str, Entry | str]:
+    """For each image its entry, or the reason why it has none."""
+    results: dict[str, Entry | str] = {}
+    pixels = {}
+    for key, content in contents.items():
+        try:
+            pixels[key] = encoder.backbone.pixels([decode(content, encoder.intensity_range)])
+        except UnreadableImage as error:
+            results[key] = str(error)
+    if pixels:
+        results |= zip(pixels, encoder.forward(torch.cat(list(pixels.values()))), strict=True)
+    return results
+
+
+class _Extraction:
+    """Entries by image content: from the cache where they are, computed where they are not."""
+
+    def __init__(self, card: Card, load: Callable[[], Backbone], dataset: Dataset, device: Any, scheduler: Any) -> None:
+        self.card, self.load, self.dataset, self.device, self.scheduler = card, load, dataset, device, scheduler
+        self.store = Store("states", card.cache_key)
+        self.entries: dict[str, Entry] = {}
+        self.keys: dict[str, str] = {}
+        self.failed: dict[str, str] = {}
+
+    def sample(self, queues: dict[str, list[Item]], size: int | None) -> dict[str, list[Item]]:
+        """The first `size` readable images of each queue."""
+        while True:
+            chosen = {key: [i for i in queue if i.name not in self.failed][:size] for key, queue in queues.items()}
+            new = [item for items in chosen.values() for item in items if item.name not in self.keys]
+            if not new:
+                return chosen
+            self._compute(self._look_up(new))
+
+    def _look_up(self, items: list[Item]) -> dict[str, list[Item]]:
+        missing = defaultdict(list)
+        for item in items:
+            try:
+                key = hashlib.sha256(item.read()).hexdigest()
+            except UnreadableImage as error:
+                self.failed[item.name] = str(error)
+                continue
+            self.keys[item.name] = key
+            if entry := self.entries.get(key) or self.store.read_arrays(self._stored_as(key)):
+                self.entries[key] = entry
+            else:
+                missing[key].append(item)
+        return missing
+
+    def _stored_as(self, key: str) -> str:
+        return digest(key, self.dataset._intensity_range) if self.dataset._intensity_range else key
+
+    def _compute(self, missing: dict[str, list[Item]]) -> None:
+        if not missing:
+            return
+        card, keys = self.card, list(missing)
+        device = torch.device("cpu") if self.scheduler else pick_device(self.device)
+        size = max(1, (800 if device.type == "cpu" else 12800) // card.tokens)
+        encoder = _Encoder(self.load(), self.device, self.dataset._intensity_range, size)
+        tasks = ({key: missing[key][0].read() for key in keys[i : i + size]} for i in range(0, len(keys), size))
+        results: Iterator[dict[str, Entry | str]]
+        if self.scheduler:
+            results = on_dask(_encode, encoder, tasks, self.scheduler)
+        else:
+            flops = len(keys) * card.depth * card.tokens * card.width * (24 * card.width + 4 * card.tokens)
+            announce(f"Extracting {len(keys):,} images", 1.15 * flops / flops_per_second(device))
+            results = on_threads(partial(_encode, encoder), tasks, device)
+        with progress(len(keys), "extracting", "image") as bar:
+            for result in results:
+                for key, entry in result.items():
+                    if isinstance(entry, str):
+                        self.failed |= {item.name: entry for item in missing[key]}
+                    else:
+                        self.entries[key] = entry
+                        self.store.write_arrays(self._stored_as(key), entry)
+                bar.update(len(result))
+
+
+def _model_outputs(dataset: Dataset, labels: list[str] | None) -> dict[str, list[int]] | None:
+    """Each class's outputs of the head: by the manifest, else by the head's own labels, else through ImageNet."""
+    if labels is None:
+        return None
+    is_imagenet = len(labels) == 1000 and labels[0].startswith(("tench", "n01440764"))
+
+    def find(text: str) -> list[int]:
+        found = [i for i, label in enumerate(labels) if label.casefold() == text.casefold()]
+        if is_imagenet and not text.isdecimal():  # a folder named 7 is not ImageNet's class 7
+            found = [_imagenet.synsets().index(synset) for synset in _imagenet.matches(text)]
+        return found if len(found) == 1 else []
+
+    outputs = {}
+    for key, members in dataset._classes.labels.items():
+        if given := dataset._classes.outputs.get(key):
+            parts = [[int(text)] if text.isdecimal() and int(text) < len(labels) else find(text) for text in given]
+            if not all(parts):
+                raise unknown("model output", given[parts.index([])], labels)
+        elif not all(parts := [find(member) for member in members]):
+            parts = [find(key) or find(dataset.names[key])]
+        outputs[key] = [i for part in parts for i in part]
+    used = [i for columns in outputs.values() for i in columns]
+    return outputs if all(outputs.values()) and len(set(used)) == len(used) else None
+
+
+def _report(states: States, asked: int | None) -> None:
+    """Say what was skipped, which classes fell short, and which images are there twice."""
+    if lost := {name: reason for name, reason in states.skipped.items() if reason != "not an image"}:
+        first = {reason: name for name, reason in reversed(lost.items())}
+        common = Counter(lost.values()).most_common(5)
+        details = "; ".join(f"{first[why]!r}{f' and {n - 1} more' if n > 1 else ''}: {why}" for why, n in common)
+        warn(f"Skipped {len(lost)} file(s). {details}.")
+    if short := [f"{key} ({len(x)})" for key, x in states.items() if len(x) < (asked or 1)]:
+        warn(f"Fewer than {asked or 1} image(s) in {listing(short)}: using what there is.")
+    copies = defaultdict(list)
+    for key, digests in (states.digests or {}).items():
+        for name, content in zip(states.files[key], digests, strict=True):
+            copies[content].append((key, name))
+    if twins := sorted((c for c in copies.values() if len(c) > 1), key=lambda c: -len(dict(c))):
+        across = sum(len(dict(c)) > 1 for c in twins)
+        warn(
+            f"{len(twins)} set(s) of identical images, {across} of them across classes, such as "
+            f"{listing(name for _, name in twins[0])}. `clsgeo inspect` lists them all."
+        )
+
+
+def holds_states(data: Any) -> bool:
+    return isinstance(data, States) or (isinstance(data, str | os.PathLike) and Path(data).suffix.lower() in SUFFIXES)
+
+
+def _from_states(data: Any, classes: Any, size: int | None, seed: int) -> States:
+    states = data if isinstance(data, States) else States.load(data)
+    keys = list(states) if classes is None else Catalogue({k: [k] for k in states}, names=states.names).select(classes)
+    if size is None:
+        return states.select(keys)
+    return states.select({k: np.argsort([digest(seed, name) for name in states.files[k]])[:size] for k in keys})
+
+
+def extract(
+    data: Any,
+    model: Any = DEFAULT_MODEL,
+    *,
+    classes: Any = None,
+    n_per_class: int | None = None,
+    split: str | None = None,
+    seed: int = 0,
+    revision: str | None = None,
+    image_size: int | None = None,
+    preprocess: Any = None,
+    device: str | torch.device = "auto",
+    final_norm: bool = False,
+    scheduler: Any = None,
+) -> States:
+    """The [CLS] state c_t(x) of every image x after every block t, by class.
+
+    Args:
+        data: anything that `open_dataset` takes, or saved states (`.npz`, `.safetensors`).
+        model: a Hub id, a local folder, or a loaded transformers or timm module.
+        classes: the classes to use, in order; all by default.
+        n_per_class: the size of a seeded sample of each class. A larger sample contains a smaller one.
+        split: by default `train` if there is one, else all. `"all"` is every split.
+        seed: decides the sample.
+        revision: the Hub revision. The models that the notebooks use are pinned by default.
+        image_size: the side of the square that the model sees, if not its own.
+        preprocess: preprocessing for a model that carries none.
+        device: where the model runs.
+        final_norm: apply the model's final norm to every layer. By default the states are the blocks' raw outputs.
+        scheduler: a Dask `Client` or address, to spread the work over its workers.
+    """
+    size = None if n_per_class is None else whole("n_per_class", n_per_class, 1)
+    seed = whole("seed", seed, 0)
+    if holds_states(data):
+        if split not in (None, "all") or final_norm:
+            raise InputError("Saved states have no splits and no model. Leave out `split` and `final_norm`.")
+        states = _from_states(data, classes, size, seed)
+        _report(states, size)
+        return states
+    if not scheduler:
+        pick_device(device)
+    dataset = open_dataset(data, classes=classes)
+    queues = dataset._queues(split, seed)
+    card, load = open_model(model, revision, image_size, preprocess)
+    count = sum(len(queue[:size]) for queue in queues.values())
+    if 4 * count * card.depth * card.width > MAX_STATE_BYTES:
+        raise InputError(
+            f"The states of {count:,} images need over {MAX_STATE_BYTES // 10**9} GB. Lower n_per_class, or pick classes."
+        )
+    work = _Extraction(card, load, dataset, device, scheduler)
+    chosen = work.sample(queues, size)
+    if not any(chosen.values()):
+        raise InputError(
+            f"No image could be read ({listing(f'{k}: {v}' for k, v in work.failed.items())}). Check the data."
+        )
+    keys = {key: [work.keys[item.name] for item in items] for key, items in chosen.items()}
+
+    def column(name: str, *shape: int) -> dict[str, np.ndarray]:
+        return {c: np.array([work.entries[k][name] for k in keys[c]], np.float32).reshape(-1, *shape) for c in keys}
+
+    arrays = column("states", card.depth, card.width)
+    if final_norm:
+        arrays = {key: load().cpu().norm(torch.from_numpy(array)).numpy() for key, array in arrays.items()}
+    has_units = any(item.unit for items in chosen.values() for item in items)
+    units = {key: [item.unit or item.name for item in items] for key, items in chosen.items()} if has_units else None
+    about = dataset._classes
+    states = States(arrays, units=units, names=about.names, groups=about.groups, coarse_groups=about.coarse_groups)
+    states.files, states.digests = {key: [item.name for item in items] for key, items in chosen.items()}, keys
+    states.logits = column("logits", len(card.labels)) if card.labels else None
+    states.outputs = _model_outputs(dataset, card.labels)
+    states.model = str(model) if isinstance(model, str | os.PathLike) else type(model).__name__
+    states.fingerprint = card.fingerprint + ("-normed" if final_norm else "")
+    states.skipped = dataset.skipped | work.failed
+    _report(states, size)
+    return states

@@ -1,0 +1,241 @@
+"""[CLS] states by class, with what is known about their images."""
+
+import io
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import _stored
+from ._errors import InputError
+from ._files import digest, write_atomically
+from ._stored import PathLike
+
+SUFFIXES = (".npz", ".safetensors")
+_BY_IMAGE = ("files", "units", "digests")
+_ABOUT = (*_BY_IMAGE, "names", "groups", "coarse_groups", "outputs", "model", "fingerprint", "skipped")
+
+
+class _Marked(np.ndarray):
+    """An array that remembers which model made it, through indexing but not through arithmetic."""
+
+    fingerprint: str | None = None
+
+    def __array_finalize__(self, parent: Any) -> None:
+        self.fingerprint = getattr(parent, "fingerprint", None)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array.view(np.ndarray)
+
+
+def fingerprint_of(states: Any) -> str | None:
+    """The model behind states, arrays taken from them, or a mapping or list of such arrays; None if unknown."""
+    parts = states.values() if isinstance(states, Mapping) else states if isinstance(states, list | tuple) else [states]
+    found = {getattr(part, "fingerprint", None) for part in parts} - {None}
+    if len(found) > 1:
+        raise InputError("These states come from different models. Extract them all with one model and image size.")
+    return found.pop() if found else None
+
+
+def as_array(values: Any, what: str) -> np.ndarray:
+    """A finite float array (images, layers, width)."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.float() if values.element_size() < 4 else values
+    try:
+        array = np.asarray(values)
+        if array.dtype not in (np.float32, np.float64):
+            array = array.astype(np.float32, casting="same_kind")
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The {what} must be an array of real numbers (images, layers, width).") from error
+    if array.ndim != 3 or 0 in array.shape[1:]:
+        raise InputError(
+            f"The {what} have shape {array.shape}, not (images, layers, width). "
+            "For one layer use x[:, None]; for one image, x[None]."
+        )
+    if len(bad := np.flatnonzero(~np.isfinite(array).all(axis=(1, 2)))):
+        raise InputError(f"The {what} hold NaN or infinite values, first in image {bad[0]}. Remove or recompute it.")
+    return array
+
+
+def checked(states: Any, *, least_images: int = 0, least_classes: int = 1) -> dict[str, np.ndarray]:
+    """Any mapping of class to states, as arrays of one depth and width."""
+    if not isinstance(states, Mapping):
+        raise InputError(
+            f"states must map each class to an array (images, layers, width), not be a {type(states).__name__}."
+        )
+    arrays = {str(key): as_array(values, f"states of class {str(key)!r}") for key, values in states.items()}
+    if len(arrays) < len(states):
+        raise InputError("Two classes have the same name as text, such as 1 and '1'. Rename one.")
+    if len(arrays) < least_classes:
+        raise InputError(f"This needs at least {least_classes} classes, and has only {list(arrays)}. Add more.")
+    first = next(iter(arrays))
+    for key, array in arrays.items():
+        if array.shape[1:] != arrays[first].shape[1:]:
+            raise InputError(
+                f"Class {key!r} has (layers, width) {array.shape[1:]}, but {first!r} has {arrays[first].shape[1:]}. "
+                "Extract all classes with one model."
+            )
+        count = len(set(states.units[key])) if isinstance(states, States) and states.units else len(array)
+        if count < least_images:
+            what = "image(s)" if count == len(array) else "unit(s)"
+            raise InputError(
+                f"Class {key!r} has {count} {what}, and this needs {least_images}. Add more, or leave it out."
+            )
+    return arrays
+
+
+class States(Mapping[str, np.ndarray]):
+    """A mapping from class to a float32 array (images, layers, width).
+
+    `extract` makes one. To describe states of your own, pass the arrays and any of `units`, `names`, `groups` and
+    `coarse_groups`.
+    """
+
+    files: dict[str, list[str]]
+    """The name of each image."""
+    units: dict[str, list[str]] | None
+    """The unit (patient, slide, burst) of each image; None if images are independent."""
+    digests: dict[str, list[str]] | None
+    """A hash of each image's file."""
+    logits: dict[str, np.ndarray] | None
+    """(images, outputs) from the model's own head; None if it has none."""
+    outputs: dict[str, list[int]] | None
+    """The columns of `logits` that belong to each class; None unless every class has some."""
+    names: dict[str, str]
+    """A readable name for each class."""
+    groups: dict[str, list[str]]
+    """The classes of each group."""
+    coarse_groups: dict[str, list[str]]
+    """The classes of each coarse group."""
+    model: str | None
+    """The model's name."""
+    fingerprint: str | None
+    """A hash of the model's weights and input size."""
+    skipped: dict[str, str]
+    """Files that were left out, each with the reason."""
+
+    def __init__(
+        self,
+        arrays: Mapping[str, Any],
+        *,
+        units: Mapping[str, Sequence[object]] | None = None,
+        names: Mapping[str, str] | None = None,
+        groups: Mapping[str, Sequence[str]] | None = None,
+        coarse_groups: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        self._arrays = {key: array.astype(np.float32, copy=False) for key, array in checked(arrays).items()}
+        self.files = {key: [f"{key}/{i}" for i in range(len(array))] for key, array in self._arrays.items()}
+        self.units = None if units is None else {str(key): [str(u) for u in ids] for key, ids in units.items()}
+        for key, array in self._arrays.items():
+            if self.units is not None and len(self.units.get(key, ())) != len(array):
+                raise InputError(f"Class {key!r} has {len(array)} images: give it that many units.")
+        self.names = {key: (names or {}).get(key, key) for key in self._arrays}
+        self.groups, self.coarse_groups = self._among_ours(groups), self._among_ours(coarse_groups)
+        self.digests = self.logits = self.outputs = self.model = None
+        self.fingerprint, self.skipped = fingerprint_of(arrays), {}
+
+    def _among_ours(self, groups: Mapping[str, Sequence[str]] | None) -> dict[str, list[str]]:
+        kept = {name: [key for key in keys if key in self._arrays] for name, keys in (groups or {}).items()}
+        return {name: keys for name, keys in kept.items() if keys}
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        array = self._arrays[key].view(_Marked)
+        array.fingerprint = self.fingerprint
+        return array
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __repr__(self) -> str:
+        images, (_, layers, width) = sum(map(len, self.values())), next(iter(self.values())).shape
+        return f"<States: {len(self)} classes, {images} images, {layers} layers, width {width}>"
+
+    def stack(self) -> tuple[np.ndarray, np.ndarray]:
+        """All states in one array, class after class, and the class index of each."""
+        stacked = np.concatenate(list(self._arrays.values())).view(_Marked)
+        stacked.fingerprint = self.fingerprint
+        return stacked, np.repeat(np.arange(len(self)), [len(array) for array in self.values()])
+
+    def select(self, rows: Mapping[str, Any] | Sequence[str]) -> "States":
+        """Some classes (a list), or some images of some classes (a mapping to indices, masks or slices)."""
+        rows = rows if isinstance(rows, Mapping) else dict.fromkeys(rows, slice(None))
+        arrays = {key: self._arrays[key][index] for key, index in rows.items()}
+        part = States(arrays, names=self.names, groups=self.groups, coarse_groups=self.coarse_groups)
+        for field in _BY_IMAGE:
+            if (values := getattr(self, field)) is not None:
+                setattr(part, field, {k: np.array(values[k], dtype=object)[i].tolist() for k, i in rows.items()})
+        part.logits = self.logits and {key: self.logits[key][index] for key, index in rows.items()}
+        part.outputs = self.outputs and {key: self.outputs[key] for key in rows}
+        part.model, part.fingerprint, part.skipped = self.model, self.fingerprint, self.skipped
+        return part
+
+    def split(self, share: float = 0.5, seed: int = 0) -> tuple["States", "States"]:
+        """Two disjoint parts, the first with about `share` of each class. Units and identical files stay whole."""
+        if not 0 < share < 1:
+            raise InputError(f"share must be between 0 and 1, not {share!r}.")
+        bundles = self._bundles()
+        side: dict[int, bool] = {}
+        for key in sorted(self, key=lambda key: (len(set(bundles[key])), key)):  # the class with least choice first
+            first_file = dict(zip(bundles[key][::-1], self.files[key][::-1], strict=True))
+            ids = sorted(first_file, key=lambda bundle: digest(seed, first_file[bundle]))
+            wanted = min(max(round(share * len(ids)), 1), len(ids) - 1) - sum(side.get(i, False) for i in ids)
+            side |= {i: rank < wanted for rank, i in enumerate([i for i in ids if i not in side])}
+        first = {key: np.array([side[i] for i in bundles[key]], dtype=bool) for key in self}
+        return self.select(first), self.select({key: ~mask for key, mask in first.items()})
+
+    def _bundles(self) -> dict[str, list[int]]:
+        """A number for each image, shared by all that a common unit or common content connects."""
+        from scipy.cluster.hierarchy import DisjointSet
+
+        links = DisjointSet()
+        for kind, marks in (("file", self.files), ("unit", self.units), ("digest", self.digests)):
+            for key in self if marks else ():
+                for i, mark in enumerate((marks or {})[key]):
+                    links.add((key, i))
+                    links.add((kind, mark))
+                    links.merge((key, i), (kind, mark))
+        numbers: dict[object, int] = {}
+        return {k: [numbers.setdefault(links[k, i], len(numbers)) for i in range(len(self[k]))] for k in self}
+
+    def save(self, path: PathLike) -> None:
+        """Write a `.safetensors` or `.npz` file with one array a class, under the class's name."""
+        logits = {f"__logits__/{key}": array for key, array in (self.logits or {}).items()}
+        about = {"classes": list(self), **{field: getattr(self, field) for field in _ABOUT}}
+        suffix = Path(path).suffix.lower()
+        if suffix not in SUFFIXES:
+            raise InputError(f"Cannot save states as {path}. End the name with .safetensors or .npz.")
+        if suffix == ".safetensors":
+            return _stored.write(path, "states", self._arrays | logits, about)
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w") as archive:  # np.savez would take a class named "file" for its argument
+            for name, array in (self._arrays | logits | {"__clsgeo__": _stored.describe("states", about)}).items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
+        write_atomically(Path(path).expanduser(), buffer.getvalue())
+
+    @classmethod
+    def load(cls, path: PathLike) -> "States":
+        """Read what `save` wrote, or any `.npz` or `.safetensors` file with one array a class."""
+        if Path(path).suffix.lower() == ".npz":
+            try:
+                with np.load(Path(path).expanduser(), allow_pickle=False) as file:
+                    arrays = dict(file)
+            except (ValueError, TypeError, zipfile.BadZipFile, EOFError) as error:
+                raise InputError(f"Cannot read {path} ({error}). Save plain arrays with np.savez.") from error
+            description = str(arrays.pop("__clsgeo__", "")) or None
+        else:
+            arrays, description = _stored.read_raw(path)
+        if description is None:
+            return cls(dict(sorted(arrays.items())))
+        about = _stored.check(path, "states", description)
+        states = cls({key: arrays[key] for key in about["classes"]})
+        for field in _ABOUT:
+            setattr(states, field, about[field])
+        states.logits = {k: arrays[f"__logits__/{k}"] for k in states if f"__logits__/{k}" in arrays} or None
+        return states

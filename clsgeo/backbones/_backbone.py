@@ -1,0 +1,120 @@
+"""What the rest of the library needs from a Vision Transformer."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from .._files import digest
+
+Step = Callable[[Tensor], Tensor]
+
+
+class BlockParts(NamedTuple):
+    """The pieces of one block. `scale1` and `scale2` are LayerScale, or the identity in models without it."""
+
+    norm1: Step
+    query: Step
+    key: Step
+    value: Step
+    n_heads: int
+    output: Step
+    scale1: Step
+    norm2: Step
+    mlp: Step
+    scale2: Step
+
+
+class Backbone(nn.Module):
+    """Pixels to tokens, block by block. Token 0 is [CLS]. Make one with `load_backbone`."""
+
+    width: int
+    """The length of a token."""
+    labels: list[str] | None
+    """The name of each output of the model's own head; None if it has no head."""
+
+    _preprocess: Callable[[Image.Image], Tensor]
+    _source: dict[str, Any]  # the arguments that load this model again
+    _settings: list[object]  # what decides the outputs besides the weights
+    _patch_size: int
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self._model: Any = model
+
+    @property
+    def depth(self) -> int:
+        """The number of blocks."""
+        return len(self._blocks)
+
+    def pixels(self, images: Iterable[Image.Image]) -> Tensor:
+        """The model's own preprocessing: (images, 3, height, width)."""
+        return torch.stack([self._preprocess(image) for image in images])
+
+    def embed(self, pixels: Tensor) -> Tensor:
+        """The input of block 1: (images, tokens, width)."""
+        raise NotImplementedError
+
+    def block(self, t: int, tokens: Tensor) -> Tensor:
+        """Run block `t`, counted from 1."""
+        return self._blocks[t - 1](tokens)
+
+    def parts(self, t: int) -> BlockParts:
+        """The pieces of block `t`, counted from 1."""
+        raise NotImplementedError
+
+    def norm(self, tokens: Tensor) -> Tensor:
+        """The final norm, through which the head reads the last block."""
+        return self._norm(tokens)
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Raw [CLS] after each block, (images, depth, width); and the logits, if there is a head."""
+        tokens, states = self.embed(pixels), []
+        for t in range(1, self.depth + 1):
+            tokens = self.block(t, tokens) if t < self.depth else self._last_block(tokens)
+            states.append(tokens[:, 0].clone())
+        return torch.stack(states, dim=1), None if self.labels is None else self._logits(tokens)
+
+    @property
+    def _blocks(self) -> nn.ModuleList:
+        raise NotImplementedError
+
+    @property
+    def _norm(self) -> nn.Module:
+        raise NotImplementedError
+
+    def _last_block(self, tokens: Tensor) -> Tensor:
+        """The last block's output for at least the tokens that the head reads."""
+        return self.block(self.depth, tokens)
+
+    def _cls_block(self, t: int, tokens: Tensor) -> Tensor:
+        """Block `t`'s output for at least [CLS]."""
+        return self.block(t, tokens)
+
+    def _logits(self, tokens: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _weights_digest(self) -> str:
+        """A hash of what the model computes, whether it came from a file or as a module."""
+        weights = hashlib.sha256()
+        for name, tensor in self._model.state_dict().items():
+            if "pooler" not in name and "mask_token" not in name:
+                weights.update(tensor.detach().cpu().contiguous().numpy().data)
+        return digest(weights.hexdigest(), self._settings)
+
+
+def leading_tokens(parts: BlockParts, tokens: Tensor, count: int) -> Tensor:
+    """A block's output for the first `count` tokens. All tokens give keys and values, but only these ask."""
+
+    def heads(x: Tensor) -> Tensor:
+        return x.unflatten(-1, (parts.n_heads, -1)).transpose(1, 2)
+
+    x = parts.norm1(tokens)
+    attended = nn.functional.scaled_dot_product_attention(
+        heads(parts.query(x[:, :count])), heads(parts.key(x)), heads(parts.value(x))
+    )
+    x = tokens[:, :count] + parts.scale1(parts.output(attended.transpose(1, 2).flatten(2)))
+    return x + parts.scale2(parts.mlp(parts.norm2(x)))

@@ -1,0 +1,109 @@
+"""timm's ViT family."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor, nn
+
+from .._errors import InputError, unknown
+from ..data import _imagenet
+from ._backbone import Backbone, BlockParts
+
+
+class TimmBackbone(Backbone):
+    def __init__(self, model: Any, image_size: int | None) -> None:
+        name = getattr(model, "pretrained_cfg", {}).get("architecture", type(model).__name__)
+        if getattr(model, "cls_token", None) is None:
+            raise InputError(f"{name} has no [CLS] token. Use a ViT that has one.")
+        if not isinstance(model, VisionTransformer):
+            raise InputError(f"{name} is not of timm's ViT family. Use one that is, or give states as an .npz file.")
+        super().__init__(model)
+        if image_size:
+            self._model.set_input_size(img_size=(image_size, image_size))
+        self.width, self._patch_size = self._model.embed_dim, self._model.patch_embed.patch_size[0]
+        self._settings = ["timm", repr(model), self._model.blocks[0].attn.num_heads, self._model.global_pool]
+        n_outputs = getattr(self._model.head, "out_features", 0)
+        names = getattr(model, "pretrained_cfg", {}).get("label_names") or []
+        if len(names) != n_outputs:
+            names = _imagenet.synsets() if n_outputs == 1000 else range(n_outputs)
+        self.labels = [str(name) for name in names] or None
+
+    @property
+    def _blocks(self) -> nn.ModuleList:
+        return self._model.blocks
+
+    @property
+    def _norm(self) -> nn.Module:
+        return self._model.fc_norm if isinstance(self._model.norm, nn.Identity) else self._model.norm
+
+    def embed(self, pixels: Tensor) -> Tensor:
+        model = self._model
+        return model.norm_pre(model.patch_drop(model._pos_embed(model.patch_embed(pixels))))
+
+    def parts(self, t: int) -> BlockParts:
+        block: Any = self._blocks[t - 1]
+
+        def third(i: int) -> Any:
+            return lambda x: block.attn.qkv(x).chunk(3, dim=-1)[i]
+
+        attention = (third(0), third(1), third(2), block.attn.num_heads, block.attn.proj)
+        return BlockParts(block.norm1, *attention, block.ls1, block.norm2, block.mlp, block.ls2)
+
+    def _logits(self, tokens: Tensor) -> Tensor:
+        return self._model.forward_head(self._model.norm(tokens))
+
+    def own_preprocessing(self) -> Any:
+        """The evaluation transform, at the size that the model now takes; None if the model carries none."""
+        if "mean" not in getattr(self._model, "pretrained_cfg", {}):
+            return None
+        config = timm.data.resolve_model_data_config(self._model)
+        return timm.data.create_transform(**config | {"input_size": (3, *self._model.patch_embed.img_size)})
+
+
+def _checked(architecture: str) -> str:
+    if not timm.is_model(architecture):
+        raise unknown("model folder or timm architecture", architecture, timm.list_models("*it_*"))
+    return architecture
+
+
+def hub_id(architecture: str) -> str:
+    if repository := timm.get_pretrained_cfg(_checked(architecture)).hf_hub_id:
+        return repository
+    raise InputError(f"timm has no weights for {architecture!r}. Give yours as 'timm:{architecture}:FILE'.")
+
+
+def _read_weights(file: Path) -> dict[str, Tensor]:
+    try:
+        weights = load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
+    except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError) as error:
+        raise InputError(
+            f"{file} is damaged, or holds more than tensors and is unsafe to open. "
+            "Save it with torch.save(model.state_dict(), FILE)."
+        ) from error
+    weights = next((weights[key] for key in ("state_dict", "model_state_dict", "model") if key in weights), weights)
+    return {key.removeprefix("module.").removeprefix("_orig_mod."): value for key, value in weights.items()}
+
+
+def load_weights_file(architecture: str, file: Path) -> Any:
+    weights = _read_weights(file)
+    model = timm.create_model(_checked(architecture), num_classes=len(weights.get("head.weight", ())))
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        detail = str(error).splitlines()[1].strip()[:200]
+        raise InputError(
+            f"{file} does not fit {architecture} ({detail}). Name the architecture it came from."
+        ) from error
+    return model
+
+
+def load(name: str, untrained: bool) -> Any:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return timm.create_model(name, pretrained=not untrained)

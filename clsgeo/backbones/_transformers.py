@@ -1,0 +1,157 @@
+"""ViT, DeiT, DINOv2 and CLIP's vision tower, from transformers."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+from .._errors import InputError, listing
+from ._backbone import Backbone, BlockParts, leading_tokens
+
+# model_type -> the class without a head, and the class with one
+_CLASSES = {
+    "vit": ("ViTModel", "ViTForImageClassification"),
+    "deit": ("DeiTModel", "DeiTForImageClassification"),
+    "dinov2": ("Dinov2Model", "Dinov2ForImageClassification"),
+    "dinov2_with_registers": ("Dinov2WithRegistersModel", "Dinov2WithRegistersForImageClassification"),
+    "clip": ("CLIPVisionModel", "CLIPForImageClassification"),
+    "clip_vision_model": ("CLIPVisionModel", "CLIPVisionModel"),
+}
+
+
+def _check_type(model_type: object, name: object) -> None:
+    if model_type not in _CLASSES:
+        raise InputError(
+            f"{name} is a {model_type!r} model, which has no [CLS] token that clsgeo can read. Use ViT, DeiT, DINOv2, "
+            "CLIP or a timm ViT, or give its states as an .npz file. A checkpoint's own code is never run."
+        )
+
+
+def _first(module: Any, *paths: str) -> Any:
+    """The first of several dotted attributes that exists: the families, and releases, name things differently."""
+    for path in paths:
+        if (found := reduce(lambda owner, name: getattr(owner, name, None), path.split("."), module)) is not None:
+            return found
+    return None
+
+
+class TransformersBackbone(Backbone):
+    def __init__(self, model: Any) -> None:
+        _check_type(model.config.model_type, type(model).__name__)
+        has_head = _first(model, "classifier", "cls_classifier") is not None
+        super().__init__(model if has_head else _first(model, "vision_model", "base_model"))
+        config = self._tower.config
+        self._family = model.config.model_type.split("_")[0]
+        self.width, self._patch_size = config.hidden_size, config.patch_size
+        self._settings = [self._family, config.num_attention_heads, config.layer_norm_eps, config.hidden_act]
+        n_outputs = getattr(_first(model, "classifier", "cls_classifier"), "out_features", 0)
+        self.labels = [str(model.config.id2label.get(i, i)) for i in range(n_outputs)] or None
+
+    @property
+    def _tower(self) -> Any:
+        return _first(self._model, "vision_model", "base_model")
+
+    @property
+    def _blocks(self) -> nn.ModuleList:
+        return _first(self._tower, "layers", "encoder.layers", "encoder.layer")
+
+    @property
+    def _norm(self) -> nn.Module:
+        return _first(self._tower, "layernorm", "post_layernorm")
+
+    def embed(self, pixels: Tensor) -> Tensor:
+        if self._family == "dinov2":  # always interpolates its position embeddings
+            return self._tower.embeddings(pixels)
+        tokens = self._tower.embeddings(pixels, interpolate_pos_encoding=True)
+        return self._tower.pre_layrnorm(tokens) if self._family == "clip" else tokens
+
+    def block(self, t: int, tokens: Tensor) -> Tensor:
+        return self._blocks[t - 1](tokens, None)
+
+    def parts(self, t: int) -> BlockParts:
+        block = self._blocks[t - 1]
+        attention = _first(block, "attention", "self_attn")
+        return BlockParts(
+            norm1=_first(block, "layernorm_before", "norm1", "layer_norm1"),
+            query=attention.q_proj,
+            key=attention.k_proj,
+            value=attention.v_proj,
+            n_heads=self._tower.config.num_attention_heads,
+            output=_first(attention, "o_proj", "out_proj"),
+            scale1=getattr(block, "layer_scale1", nn.Identity()),
+            norm2=_first(block, "layernorm_after", "norm2", "layer_norm2"),
+            mlp=_first(block, "mlp"),
+            scale2=getattr(block, "layer_scale2", nn.Identity()),
+        )
+
+    def _last_block(self, tokens: Tensor) -> Tensor:
+        if self.labels and self._family in ("dinov2", "clip"):  # these heads read the patches too
+            return self.block(self.depth, tokens)
+        return leading_tokens(self.parts(self.depth), tokens, 2 if self._family == "deit" else 1)
+
+    def _cls_block(self, t: int, tokens: Tensor) -> Tensor:
+        return leading_tokens(self.parts(t), tokens, 1)
+
+    def _logits(self, tokens: Tensor) -> Tensor:
+        model = self._model
+        if self._family == "clip":
+            return model.classifier(tokens[:, 1:].mean(1))
+        tokens = self.norm(tokens)
+        if self._family == "dinov2":
+            patches = tokens[:, 1 + getattr(model.config, "num_register_tokens", 0) :]
+            return model.classifier(torch.cat([tokens[:, 0], patches.mean(1)], dim=1))
+        if hasattr(model, "distillation_classifier"):
+            return (model.cls_classifier(tokens[:, 0]) + model.distillation_classifier(tokens[:, 1])) / 2
+        return model.classifier(tokens[:, 0])
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Silence the loading report; `load` checks what it would say."""
+    log = transformers.utils.logging
+    level, bars = log.get_verbosity(), log.is_progress_bar_enabled()
+    log.set_verbosity(logging.ERROR)
+    log.disable_progress_bar()
+    try:
+        yield
+    finally:
+        log.set_verbosity(level)
+        if bars:
+            log.enable_progress_bar()
+
+
+def load(folder: Path, config: dict[str, Any], name: str, untrained: bool) -> Any:
+    """The checkpoint, with a head only if it was saved with one: the classification class would invent one."""
+    _check_type(config.get("model_type"), name)
+    saved_as = (config.get("architectures") or [""])[0]
+    bare, with_head = _CLASSES[config["model_type"]]
+    class_name = with_head if "ForImageClassification" in saved_as and not untrained else bare
+    if saved_as == "DeiTForImageClassificationWithTeacher" and not untrained:
+        class_name = saved_as
+    model_class = getattr(transformers, class_name)
+    options = {"add_pooling_layer": False} if class_name in ("ViTModel", "DeiTModel") else {}
+    with _quiet():
+        if untrained:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(0)
+                return model_class(model_class.config_class.from_pretrained(folder), **options)
+        try:
+            model, report = model_class.from_pretrained(
+                folder, dtype=torch.float32, output_loading_info=True, **options
+            )
+        except Exception as error:  # safetensors, pickle and torch each have their own
+            raise InputError(f"Cannot load the weights of {name} ({error}). Save or download them again.") from error
+    if missing := [key for key in report["missing_keys"] if "mask_token" not in key]:
+        raise InputError(f"{name} lacks the weights {listing(sorted(missing), 3)}. Save the whole model.")
+    return model
+
+
+def load_processor(folder: Path) -> Any:
+    with _quiet():
+        return transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)

@@ -1,0 +1,98 @@
+"""Class folders, with or without a level of splits above them."""
+
+import os
+from collections.abc import Iterable, Mapping
+from functools import partial
+from pathlib import Path
+
+from PIL import Image
+
+from .._errors import InputError
+from ._images import SUFFIXES, encode, why_not_an_image
+from ._source import SPLITS, UNLABELLED, Item, Source, listed, on_disk, split_name
+from ._text import normal
+
+_LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r", "lost+found"}
+
+
+def is_litter(name: str) -> bool:
+    """Whether an operating system or a tool left this file or folder behind."""
+    return name.startswith((".", "~$")) or name.casefold() in _LITTER or name.endswith(":Zone.Identifier")
+
+
+def walk(folder: Path, above: frozenset[Path] = frozenset()) -> dict[str, Path]:
+    """Every file below `folder`, by relative name. Links are followed, except round a loop."""
+    files: dict[str, Path] = {}
+    real = folder.resolve()
+    if real in above:
+        return files
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if is_litter(entry.name):
+            continue
+        name = normal(os.fsencode(entry.name).decode(errors="backslashreplace"))
+        if entry.is_dir():
+            files |= {f"{name}/{rest}": path for rest, path in walk(Path(entry), above | {real}).items()}
+        elif entry.is_file() or entry.is_symlink():
+            files[name] = Path(entry)
+    return files
+
+
+def _sift(files: Mapping[str, Path]) -> tuple[dict[str, Path], dict[str, str]]:
+    """The images, and a reason for leaving out each of the other files."""
+    images, skipped = {}, {}
+    for name, path in files.items():
+        head = b""
+        if Path(name).suffix.lower() not in SUFFIXES and os.access(path, os.R_OK):
+            with path.open("rb") as file:
+                head = file.read(132)
+        if reason := why_not_an_image(name, head):
+            skipped[name] = reason
+        else:
+            images[name] = path
+    return images, skipped
+
+
+def from_files(files: Mapping[str, Path], *, unwrap: bool = False) -> Source:
+    """Read labels and splits off relative file names. With `unwrap`, skip folders that only hold one folder."""
+    images, skipped = _sift(files)
+    parts = {name: name.split("/") for name in images}
+    while unwrap and len(top := {p[0] for p in parts.values()}) == 1 and min(map(len, parts.values())) > 2:
+        if top.pop().casefold() in SPLITS:
+            break
+        parts = {name: p[1:] for name, p in parts.items()}
+    has_splits = any(len(p) > 2 and p[0].casefold() in SPLITS for p in parts.values())
+    flat = all(len(p) == 1 for p in parts.values())
+    items = []
+    for name, p in parts.items():
+        if flat or len(p) > 1 + has_splits:
+            label, split = UNLABELLED if flat else p[has_splits], split_name(p[0]) if has_splits else None
+            items.append(on_disk("/".join(p), label, images[name], split))
+        else:
+            skipped[name] = "not inside a class folder"
+    return listed(items, skipped)
+
+
+def from_folder(folder: Path) -> Source:
+    source = from_files(walk(folder))
+    if source.labels and not any(item.split for item in source.items(source.labels[:1])):
+        # A folder with no image in it is a class of size zero: its owner should hear of it.
+        folders = [normal(path.name) for path in folder.iterdir() if path.is_dir() and not is_litter(path.name)]
+        if source.labels != [UNLABELLED]:
+            source.labels = sorted({*source.labels, *(name for name in folders if name.isprintable())})
+    return source
+
+
+def from_list(entries: Iterable[object]) -> Source:
+    """Unlabelled images in the order given: files, folders of them, or Pillow images."""
+    items, skipped = [], {}
+    for index, entry in enumerate(entries):
+        if isinstance(entry, Image.Image):
+            items.append(Item(f"image {index}", UNLABELLED, partial(encode, entry)))
+            continue
+        if not isinstance(entry, str | os.PathLike) or not (path := Path(entry).expanduser()).exists():
+            raise InputError(f"There is no image or folder at {entry!r}. Check the path.")
+        files = {f"{path}/{name}": file for name, file in walk(path).items()} if path.is_dir() else {str(path): path}
+        images, others = _sift(files)
+        items += [on_disk(name, UNLABELLED, file) for name, file in images.items()]
+        skipped |= others
+    return listed(items, skipped)

@@ -1,0 +1,42 @@
+"""ImageNet-1k classes by index, synset id or name. The word lists are timm's, read without importing it."""
+
+from functools import cache
+from importlib.metadata import distribution
+from pathlib import Path
+
+from .._errors import InputError
+
+
+def _lines(name: str) -> list[str]:
+    return Path(str(distribution("timm").locate_file(f"timm/data/_info/{name}"))).read_text("utf-8").splitlines()
+
+
+@cache
+def synsets() -> list[str]:
+    """The synset ids, in the order of a model's outputs."""
+    return _lines("imagenet_synsets.txt")
+
+
+@cache
+def lemmas() -> dict[str, list[str]]:
+    """Each synset's names, the usual one first."""
+    everything = dict(line.split("\t") for line in _lines("imagenet_synset_to_lemma.txt"))
+    return {synset: everything[synset].split(", ") for synset in synsets()}
+
+
+def matches(text: str) -> list[str]:
+    """Every synset that `text` could mean."""
+    if text in lemmas():
+        return [text]
+    if text.isdecimal():
+        return synsets()[int(text) : int(text) + 1]
+    name = text.casefold().replace("_", " ")
+    return [s for s, names in lemmas().items() if name in map(str.casefold, [*names, ", ".join(names)])]
+
+
+def only(text: str, candidates: list[str]) -> str:
+    """The one candidate, or an error that lists them."""
+    if len(candidates) > 1:
+        options = "; ".join(f"{synsets().index(s)} or {s} ({', '.join(lemmas()[s])})" for s in candidates)
+        raise InputError(f"The ImageNet name {text!r} is ambiguous. Use an index or a synset id: {options}.")
+    return candidates[0]

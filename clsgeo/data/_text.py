@@ -1,0 +1,93 @@
+"""Text and YAML files, however they were saved."""
+
+import codecs
+import re
+import unicodedata
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import charset_normalizer
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from .._errors import InputError, unknown
+
+Model = TypeVar("Model", bound=BaseModel)
+_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+
+
+def normal(text: object) -> str:
+    """One spelling for text that looks the same: macOS stores é as two characters."""
+    return unicodedata.normalize("NFC", str(text))
+
+
+def read_text(path: Path) -> str:
+    raw = path.read_bytes()
+    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
+    if encoding == "utf-8-sig" and b"\0" in raw[:64]:
+        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
+    try:
+        text = raw.decode(encoding)
+    except UnicodeDecodeError:
+        # Western text has accented letters one or two at a time. Longer runs mean another script.
+        guess = charset_normalizer.from_bytes(raw).best() if re.search(rb"[\x80-\xff]{3}", raw) else None
+        text = str(guess) if guess else raw.decode("cp1252", errors="replace")
+    return re.sub(r"\r\n?", "\n", text).lstrip("\ufeff").rstrip("\x1a")
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Scalars stay text (`007`, `no`, `1e-3`) until a schema gives them a type. A repeated key is an error."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+_TextLoader.yaml_implicit_resolvers = {}
+_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(?:~|null|)$"), ["~", "n", ""])
+_TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["<"])
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """A YAML mapping whose leaves are strings or None."""
+    text = re.sub(r"(?m)^[ \t\xa0]+|[ \t]+$", lambda m: m.group().expandtabs(4).replace("\xa0", " "), read_text(path))
+    try:
+        content = yaml.load(text, _TextLoader)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        raise InputError(
+            f"{path}{f', line {mark.line + 1}' if mark else ''}: {getattr(error, 'problem', error)}. "
+            "Check the indentation, and put Windows paths and names with punctuation in 'single quotes'."
+        ) from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold lines of the form `name: value`.")
+    return content
+
+
+def validated(schema: type[Model], content: dict[str, Any], where: object) -> Model:
+    """`content` as a `schema`, or an error about its first fault."""
+    try:
+        return schema.model_validate(content)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        if fault["type"] == "extra_forbidden" and len(fault["loc"]) == 1:
+            raise InputError(f"{where}: {unknown('field', fault['loc'][0], schema.model_fields)}") from None
+        field = "".join(f"{part}: " for part in fault["loc"])
+        raise InputError(f"{where}: {field}{fault['msg'].removeprefix('Value error, ')}.") from None
+
+
+def local_path(text: str, base: Path) -> Path:
+    """A path written in a file, perhaps on Windows. A relative one starts at `base`."""
+    as_written = base / Path(text).expanduser()
+    return as_written if "\\" not in text or as_written.exists() else base / text.replace("\\", "/")

@@ -1,0 +1,6 @@
+"""Figures from tables. Nothing here computes a statistic."""
+
+from ._figures import dendrogram, heatmaps, image_grid, square, trajectories
+from ._style import Palette, panels, plain, use_style
+
+__all__ = ["Palette", "dendrogram", "heatmaps", "image_grid", "panels", "plain", "square", "trajectories", "use_style"]

@@ -1,0 +1,6 @@
+"""The environment of every test, and of the kernels that nbval starts."""
+
+import os
+
+os.environ["CLSGEO_PROGRESS"] = "0"
+os.environ["CLSGEO_RESUME"] = "0"

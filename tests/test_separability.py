@@ -1,0 +1,281 @@
+import json
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import ortho_group
+
+from benchmarks import literal
+from clsgeo import InputError, States, _separability, rkhs
+from clsgeo.rkhs import _mmd
+from clsgeo.rkhs._samples import Pair, Sample
+
+from .conftest import gaussians
+
+separability = partial(_separability.separability, device="cpu")
+KERNELS = _separability.KERNELS
+THETAS = (0.90, 0.95, 0.97, 0.99)
+close = partial(pytest.approx, rel=1e-3, abs=1e-6)
+# Computed in float64 by the KME author's code: masonfaldet/CLS-Hidden-Geometry, commit df5b315.
+REFERENCE = json.loads((Path(__file__).parent / "data" / "mmd_values.json").read_text())
+
+
+def reference_samples(seed, n, m, d, shift, offset):
+    r, s = np.random.RandomState(seed), 1 / np.sqrt(np.arange(1, d + 1))
+    x = r.standard_normal((n, d)) * s + offset
+    y = r.standard_normal((m, d)) * s * 1.2 + offset + shift
+    return x, y, r.standard_normal(d) * s + offset
+
+
+def pair_of(x, y, units=(None, None), names="ab"):
+    return Pair(*(Sample(name, torch.tensor(z)[None], u) for name, z, u in zip(names, (x, y), units, strict=True)))
+
+
+def resamples(x, y, n_bootstrap=100, names="ab"):
+    """The library's resamples, as the index lists that the literal form takes."""
+    counts = pair_of(x, y, names=names).counts(n_bootstrap, 0)[:, 1:].T
+    return [(np.repeat(range(len(x)), c[: len(x)]), np.repeat(range(len(y)), c[len(x) :])) for c in counts]
+
+
+@pytest.mark.parametrize("case", REFERENCE)
+def test_reference_values(case):
+    x, y, _ = reference_samples(**case["input"])
+    states = {"x": x[:, None], "y": y[:, None]}
+    assert separability(states, kernel="cosine").mmd2[0] == close(case["cosine_mmd2"])
+    assert rkhs.mmd2(x, y, rkhs.cosine_kernel) == close(case["cosine_mmd2"])
+    variances, axes = rkhs.pca(np.vstack([x, y]).astype(np.float32))
+    for theta, expected in case["by_theta"].items():
+        row = separability(states, thetas=[float(theta)], n_scales=[1]).iloc[0]
+        assert row["rank"] == expected["rank"] == rkhs.retained_rank(variances, float(theta))
+        assert (row.sigma, row.mmd2) == close((expected["median_distance"], expected["rbf_mmd2"]["1"]))
+        laplace = separability(states, kernel="laplace_mixture", thetas=[float(theta)], n_scales=[1])
+        assert laplace.mmd2[0] == close(expected["laplace_mmd2_at_median"])
+        projected = [torch.tensor(z).float() @ axes[:, : row["rank"]] for z in (x, y)]
+        assert rkhs.kernel_statistics(*projected)[0] == close(list(expected["rbf_mmd2"].values()))
+
+
+@pytest.mark.parametrize("kernel", ["rbf_mixture", "laplace_mixture", "cosine"])
+@pytest.mark.parametrize(("sizes", "width"), [((45, 30), 20), ((12, 17), 64)])
+def test_tuned_cell_is_the_literal_one(kernel, sizes, width, monkeypatch):
+    monkeypatch.setattr(_mmd, "CPU_TILE", 16)
+    states = gaussians(sizes, width=width, shift=0.15)
+    states["a"][:4] = states["a"][0]  # copies must not count towards the median
+    for row in separability(states, kernel=kernel, cosine_pca=True).itertuples():
+        x, y = (states[name][:, row.layer - 1] for name in "ab")
+        expected = literal.cell(x, y, kernel, THETAS, 1 if kernel == "cosine" else 5, resamples(x, y))
+        assert (row.theta, row.rank) == (expected["theta"], expected["rank"])
+        assert (row.mmd2, row.snr) == close((expected["mmd2"], expected["snr"]))
+        assert row.weights == pytest.approx(expected["weights"], abs=1e-3)
+        assert kernel == "cosine" or row.sigma == close(expected["sigma"])
+
+
+@pytest.mark.parametrize("kernel", ["cosine", "rbf_shared"])
+@pytest.mark.parametrize("n_permutations", [0, 5])  # all pairs at once, and one pair at a time
+def test_untuned_cell_is_the_literal_one(kernel, n_permutations):
+    states = gaussians((20, 31, 14))
+    for row in separability(states, kernel=kernel, n_permutations=n_permutations).itertuples():
+        layer = {name: x[:, row.layer - 1].astype(float) for name, x in states.items()}
+        x, y, sigma = layer[row.class_a], layer[row.class_b], literal.median_distance(np.vstack(list(layer.values())))
+        eta, q = literal.statistics(x, y, kernel, [sigma], resamples(x, y, names=(row.class_a, row.class_b)))
+        assert (row.mmd2, row.snr) == close((eta[0], eta[0] / np.sqrt(q[0, 0])))
+
+
+@pytest.mark.parametrize("kernel", ["rbf_mixture", "laplace_mixture"])
+def test_closed_form_is_the_limit_of_the_bootstrap(kernel, monkeypatch):
+    monkeypatch.setattr(_mmd, "CPU_TILE", 16)
+    x, y = (z[:, 0] for z in gaussians((25, 18), width=40, shift=0.1).values())
+    eta, q = rkhs.kernel_statistics(x, y, kernel=kernel, n_bootstrap=None)
+    eta_resampled, q_resampled = rkhs.kernel_statistics(x, y, kernel=kernel, n_bootstrap=100_000)
+    assert eta == close(eta_resampled)
+    np.testing.assert_allclose(q, q_resampled, rtol=0.03)  # every entry, the narrowest bandwidth's too
+
+
+def test_closed_form_is_exact_over_all_resamples():
+    x, y = (z[:, 0].astype(float) for z in gaussians((3, 4)).values())
+    everything = [(np.array(i), np.array(j)) for i in np.ndindex(3, 3, 3) for j in np.ndindex(4, 4, 4, 4)]
+    sigmas = literal.bandwidths(literal.median_distance(np.vstack([x, y])), 3)
+    q = literal.statistics(x, y, "rbf_mixture", sigmas, everything)[1] * (1 - 1 / len(everything))
+    np.testing.assert_allclose(rkhs.kernel_statistics(x, y, n_scales=3, n_bootstrap=None)[1], q, rtol=1e-8)
+
+
+@given(st.integers(0, 10**6), st.integers(1, 6))
+def test_weights_beat_every_other_point_of_the_simplex(seed, rank):
+    rng = np.random.default_rng(seed)
+    root, eta = rng.random((5, rank)) + 0.1, rng.standard_normal(5)
+    q = root @ root.T  # singular when rank < 5
+    w = rkhs.best_weights(eta, q)
+    assert w.min() >= 0 and w.sum() == pytest.approx(1)
+    others = [*rng.dirichlet(np.full(5, 0.3), 200), *np.eye(5), *rkhs.ascend_weights(eta, q)]
+    assert rkhs.snr(w, eta, q) >= max(rkhs.snr(other, eta, q) for other in others) - 1e-6
+
+
+def test_ascent_reaches_the_exact_weights():
+    eta, q = np.array([1.0, 2.0, 0.1]), np.array([[1, 0.2, 0.3], [0.2, 3, 0.5], [0.3, 0.5, 1]])
+    assert rkhs.ascend_weights(eta, q, 0.05, 500)[-1] == pytest.approx(literal.best_weights(eta, q), abs=1e-4)
+    states = gaussians((20, 20))
+    ascent, exact = separability(states, solver="ascent").snr, separability(states).snr
+    assert (ascent <= exact + 1e-6).all() and (ascent > 0.9 * exact).all()
+
+
+@given(st.integers(0, 10**6))
+def test_gaussian_ignores_rotation_shift_and_scale(seed):
+    states, rotation = gaussians((15, 21), layers=1, seed=seed), ortho_group.rvs(12, random_state=seed)
+    moved = {name: 7 * x @ rotation + 300 for name, x in states.items()}
+    for kernel in ("rbf_shared", "rbf_mixture"):
+        before, after = (separability(s, kernel=kernel, thetas=[1.0], n_scales=[1]).mmd2[0] for s in (states, moved))
+        assert after == pytest.approx(before, rel=1e-3, abs=1e-5)
+
+
+def test_unbiased():
+    states = gaussians((6, 9), layers=600, width=3, shift=0)
+    values = separability(states, kernel="cosine", n_bootstrap=2).mmd2
+    assert abs(values.mean()) < 3 * values.sem() and values.min() < 0
+    # Between N(0, 1) and N(1, 1) with σ = 1, MMD² is (2/√3)(1 − exp(−1/6)).
+    rng, kernel = np.random.default_rng(0), partial(rkhs.gaussian_kernel, sigma=1)
+    values = pd.Series([rkhs.mmd2(rng.normal(0, 1, (8, 1)), rng.normal(1, 1, (5, 1)), kernel) for _ in range(1500)])
+    assert abs(values.mean() - 2 / np.sqrt(3) * (1 - np.exp(-1 / 6))) < 3 * values.sem()
+
+
+@pytest.mark.parametrize("kernel", ["cosine", "rbf_mixture", "laplace_mixture"])
+def test_a_row_ignores_other_classes_their_order_and_the_workers(kernel):
+    states, options = gaussians((12, 15, 10)), {"kernel": kernel, "confidence": 0.9, "n_permutations": 19}
+    everything = separability(states, **options).query("class_a == 'a' and class_b == 'c'")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    alone = separability({"c": states["c"], "a": states["a"]}, **options)
+    torch.set_num_threads(threads)
+    assert set(alone.class_a) == {"c"}
+    same = everything.columns.drop(["class_a", "class_b", "p_adjusted"])
+    pd.testing.assert_frame_equal(everything[same].reset_index(drop=True), alone[same], check_exact=True)
+
+
+@pytest.mark.parametrize("n_bootstrap", [50, None])
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_layers_in_one_batch_as_on_a_gpu(kernel, n_bootstrap, monkeypatch):
+    states = gaussians((20, 25), layers=3)
+    states = {name: x * np.linspace(1, 0.1, 12) ** np.arange(3)[:, None] for name, x in states.items()}
+    options = {"kernel": kernel, "n_bootstrap": n_bootstrap, "confidence": 0.9, "n_permutations": 19}
+    one_by_one, plan = separability(states, **options), _separability._plan
+    monkeypatch.setattr(_separability, "_plan", lambda study, batch_layers: plan(study, True))
+    batched = separability(states, **options)
+    pd.testing.assert_frame_equal(batched.drop(columns="weights"), one_by_one.drop(columns="weights"), rtol=2e-3)
+
+
+@pytest.mark.parametrize("units", [False, True])
+def test_permutations_are_literal(units, monkeypatch):
+    monkeypatch.setattr(_mmd, "CPU_TILE", 4)
+    x, y = (z[:, 0].astype(float) for z in gaussians((9, 7)).values())
+    pair = pair_of(x, y, (list("ppqrrrsst"), list("stuuvww")) if units else (None, None))
+    distances = _mmd.Distances(pair).add(pair.x)
+    permuted = _mmd.permuted_mmd2(distances, lambda d2: torch.exp(-d2 / 8)[:, None], 10, 0)[0]
+    k, apart = literal.gram(*[np.vstack([x, y])] * 2, "rbf", 2), pair.units[:, None] != pair.units
+    for value, a in zip(permuted, pair.permutations(10, 0), strict=True):
+        xx, xy, yy = (k[np.outer(i, j) & apart].mean() for i, j in [(a, a), (a, ~a), (~a, ~a)])
+        assert value == pytest.approx(xx + yy - 2 * xy)
+    eta, _ = _mmd.Bootstrap(distances, 5, 0)(lambda d2: torch.exp(-d2 / 8)[:, None])
+    assert eta[0, 0] == pytest.approx(permuted[0])
+
+
+def test_resampling_keeps_units_whole():
+    x, y = (z[:, 0] for z in gaussians((9, 7)).values())
+    pair = pair_of(x, y, (list("ppqrrrsst"), list("stuuvww")))
+    swapped = (np.arange(16) < 9)[:, None] != pair.permutations(20, 0).T
+    for unit in set(pair.units):
+        assert len(np.unique(pair.counts(20, 0)[pair.units == unit], axis=0)) == 1
+        assert len(np.unique(swapped[pair.units == unit], axis=0)) == 1
+    first, second = ({*half.a.units, *half.b.units} for half in pair.split(2, 0))
+    assert not first & second and first | second == set("pqrstuvw")
+
+
+@pytest.mark.parametrize("kernel", ["rbf_mixture", "rbf_shared"])
+def test_level_coverage_and_power(kernel):
+    options = {"kernel": kernel, "thetas": [0.9], "n_permutations": 39, "confidence": 0.95}
+    null = separability(gaussians((20, 20), layers=150, shift=0), **options)
+    assert 0.005 < (null.p_value <= 0.05).mean() < 0.1 and (null.p_adjusted >= null.p_value).all()
+    assert ((null.ci_low <= 0) & (null.ci_high >= 0)).mean() >= 0.95
+    apart = separability(gaussians((30, 30), layers=5, shift=1), **options)
+    assert (apart.p_value == 1 / 40).all() and (apart.ci_low > 0).all()
+
+
+def test_level_holds_on_bursts_only_if_units_are_named():
+    rng = np.random.default_rng(0)
+    bursts = {
+        k: np.repeat(x, 3, 0) + rng.normal(0, 0.1, (36, 120, 12)) for k, x in gaussians((12, 12), 120, shift=0).items()
+    }
+    named = States(bursts, units={k: [f"{k}{i // 3}" for i in range(36)] for k in bursts})
+    blind, aware = (
+        (separability(s, kernel="rbf_shared", n_permutations=39).p_value <= 0.05).mean() for s in (bursts, named)
+    )
+    assert blind > 0.5 and aware < 0.1
+
+
+@pytest.mark.parametrize("kernel", ["rbf_mixture", "rbf_shared"])
+def test_blocks_estimate_the_exact_value(kernel):
+    states, options = gaussians((600, 500)), {"kernel": kernel, "n_scales": [1], "thetas": [1.0], "confidence": 0.99}
+    exact, blocks = separability(states, **options), separability(states, block_size=150, **options)
+    assert set(exact.estimator) == {"exact"} and set(blocks.estimator) == {"blocks"}
+    np.testing.assert_allclose(blocks.mmd2, exact.mmd2, rtol=0.1)
+    np.testing.assert_allclose(blocks.snr, exact.snr, rtol=0.25)
+
+
+@pytest.mark.parametrize("n_bootstrap", [20, None])
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("value", [0.0, 0.1])
+def test_constant_features_have_defined_values(kernel, value, n_bootstrap):
+    options = {"kernel": kernel, "n_bootstrap": n_bootstrap}
+    same = separability({"a": np.full((7, 1, 3), value), "b": np.full((6, 1, 3), value)}, **options)
+    assert same.mmd2[0] == pytest.approx(0, abs=1e-6) and np.isfinite(same.snr[0])
+    apart = separability({"a": np.full((7, 1, 3), -1.0), "b": np.full((6, 1, 3), 1.0)}, **options)
+    assert apart.mmd2[0] > 0.01 and np.isfinite(apart.snr[0])
+
+
+@pytest.mark.parametrize(
+    ("b", "options", "message"),
+    [
+        (np.ones((1, 2, 12)), {}, "'b' has 1 image"),
+        (np.ones((3, 2, 12)), {"n_permutations": 9}, "'b' has 3 image"),
+        (None, {}, "at least 2 classes"),
+        (np.full((5, 2, 12), np.nan), {}, "'b' hold NaN"),
+        (np.full((5, 2, 12), np.inf), {}, "'b' hold NaN or infinite"),
+        (np.ones((5, 3, 12)), {}, r"'b' has \(layers, width\) \(3, 12\)"),
+        (np.ones((5, 2, 7)), {}, r"'b' has \(layers, width\) \(2, 7\)"),
+        (np.ones((5, 12)), {}, "'b' have shape"),
+        (np.ones((5, 2, 12)), {"kernel": "rbf_mix"}, "Did you mean 'rbf_mixture'"),
+        (np.ones((5, 2, 12)), {"thetas": [0.9, 95]}, "not 95"),
+        (np.ones((5, 2, 12)), {"thetas": [0]}, "not 0"),
+        (np.ones((5, 2, 12)), {"n_scales": [4]}, "not 4"),
+        (np.ones((5, 2, 12)), {"n_bootstrap": 1}, "n_bootstrap"),
+        (np.ones((5, 2, 12)), {"device": "abacus"}, "abacus"),
+    ],
+)
+def test_bad_input_is_named(b, options, message):
+    with pytest.raises(InputError, match=message):
+        separability(gaussians((5,)) | ({} if b is None else {"b": b}), **options)
+
+
+def test_a_killed_study_resumes_and_other_input_does_not(monkeypatch):
+    states, run, calls = gaussians((10, 10, 10), layers=4), _separability._run, []
+    expected = separability(states)
+    monkeypatch.setenv("CLSGEO_RESUME", "1")
+    monkeypatch.setattr(_separability, "RESUME_FLOPS", 0)
+
+    def dying(study, task):
+        if task.layers == (3,):
+            raise KeyboardInterrupt
+        return run(study, task)
+
+    monkeypatch.setattr(_separability, "_run", dying)
+    with pytest.raises(KeyboardInterrupt):
+        separability(states)
+    monkeypatch.setattr(_separability, "_run", lambda study, task: calls.append(task) or run(study, task))
+    pd.testing.assert_frame_equal(separability(states), expected)
+    assert 3 <= len(calls) < 12
+    for changed, options in [(states, {"seed": 1}), (states | {"a": states["a"] + 1}, {})]:
+        calls.clear()
+        separability(changed, **options)
+        assert len(calls) == 12
