@@ -4,3 +4,4 @@ import os
 
 os.environ["CLSGEO_PROGRESS"] = "0"
 os.environ["CLSGEO_RESUME"] = "0"
+os.environ["CLSGEO_DEVICE"] = "cpu"

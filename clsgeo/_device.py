@@ -1,5 +1,6 @@
 """Choosing a torch device."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,7 +10,12 @@ from ._errors import InputError
 
 
 def pick_device(device: str | torch.device, *, statistics: bool = False) -> torch.device:
-    """`auto` is CUDA if there is one. Failing that, models go to Apple's MPS and statistics stay on the CPU."""
+    """`auto` is CUDA if there is one. Failing that, models go to Apple's MPS and statistics stay on the CPU.
+
+    CLSGEO_DEVICE overrides what `auto` means.
+    """
+    if device == "auto":
+        device = os.environ.get("CLSGEO_DEVICE") or device
     if device == "auto":
         if torch.cuda.is_available():
             return torch.device("cuda")

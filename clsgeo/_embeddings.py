@@ -110,7 +110,7 @@ class ClassEmbeddings:
         return torch.stack(options)[ratios.argmax(0), torch.arange(len(z), device=z.device)]
 
     def _each_cell(self, queries: Any, measure: Callable[[tuple[int, int], Tensor], Tensor], *shape: int) -> np.ndarray:
-        """`measure` for every layer and class, on a bounded number of queries at a time: (q, layers, classes, *shape)."""
+        """`measure` at every layer and class, a bounded number of queries at a time: (q, layers, classes, *shape)."""
         z = self._queries(queries)
         result = np.empty((len(z), self._shape[0], len(self.classes), *shape), np.float32)
 
@@ -192,9 +192,7 @@ class ClassEmbeddings:
         p, alpha = self.p_values(queries), round(1 - level, 12)
         needed = math.ceil(1 / alpha) - 1
         if few := [name for name, scores in zip(self.classes, self._calibration, strict=True) if len(scores) < needed]:
-            warn(
-                f"Level {level} needs {needed} held-out images a class. With fewer, {listing(few)} will be in every set."
-            )
+            warn(f"Level {level} needs {needed} held-out images a class. So {listing(few)} will be in every set.")
         return p > alpha
 
     def save(self, path: _stored.PathLike) -> None:

@@ -246,9 +246,7 @@ def extract(
     card, load = open_model(model, revision, image_size, preprocess)
     count = sum(len(queue[:size]) for queue in queues.values())
     if 4 * count * card.depth * card.width > MAX_STATE_BYTES:
-        raise InputError(
-            f"The states of {count:,} images need over {MAX_STATE_BYTES // 10**9} GB. Lower n_per_class, or pick classes."
-        )
+        raise InputError(f"The states of {count:,} images need over {MAX_STATE_BYTES // 10**9} GB. Lower n_per_class.")
     work = _Extraction(card, load, dataset, device, scheduler)
     chosen = work.sample(queues, size)
     if not any(chosen.values()):

@@ -3,10 +3,11 @@
 import hashlib
 import math
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, partial
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,8 @@ from .rkhs._selection import check_scales
 
 KERNELS = ("cosine", "rbf_mixture", "laplace_mixture", "rbf_shared")
 MAX_EXACT_IMAGES = 40_000  # in a pair: its distances and their copy for the median then take 6.4 GB
-TASK_FLOPS = 4e11  # a few seconds: the most that a kill can lose of each worker's work
+CPU_BATCH, GPU_BATCH = 10**6, 2 * 10**8  # entries of the Gram matrices that are handled at once
+TASK_FLOPS = 1.2e12  # some ten seconds: the most that a kill can lose of each worker's work
 RESUME_FLOPS = 4e11  # a smaller study is not worth storing
 
 
@@ -74,11 +76,11 @@ def _cell_flops(n: int, width: int, s: Settings) -> float:
     n, replicates = n // blocks, s.n_bootstrap or 20
 
     def fixed(n: int) -> float:
-        return n**2 * (1.2 * width + 1.5 * (replicates + s.n_permutations) + 100) + 2e8
+        return n**2 * (1.2 * width + 1.5 * (replicates + s.n_permutations) + 100) + 2e7
 
     def tuned(n: int) -> float:
         k = min(n, width)
-        by_theta = n**2 * (max(s.n_scales) * (1.6 * replicates + 40) + 150) + 1.5e8
+        by_theta = n**2 * (max(s.n_scales) * (1.6 * replicates + 40) + 150) + 3e7
         return 13 * k**3 + 2 * n * width * k + n**2 * k + len(s.thetas) * by_theta
 
     if not s.tuned:
@@ -87,7 +89,7 @@ def _cell_flops(n: int, width: int, s: Settings) -> float:
     return tuned(n) + held_out + (blocks - 1) * fixed(n)
 
 
-def _plan(study: _Study, batch_layers: bool) -> tuple[list[_Task], float]:
+def _plan(study: _Study, batch_entries: int) -> tuple[list[_Task], float]:
     """The tasks, and their total cost."""
     s, sizes, (_, depth, width) = study.settings, [len(x) for x in study.arrays], study.arrays[0].shape
     blocked = s.block_size and max(sizes) > s.block_size
@@ -98,21 +100,23 @@ def _plan(study: _Study, batch_layers: bool) -> tuple[list[_Task], float]:
     largest = sum(sorted(sizes)[-2:])
     if min(largest, 2 * (s.block_size or largest)) > MAX_EXACT_IMAGES:
         raise InputError(f"An exact cell holds {MAX_EXACT_IMAGES:,} images, not {largest:,}. Set block_size=2000.")
-    pairs, cell = list(combinations(range(len(sizes)), 2)), _cell_flops(2 * sum(sizes) // len(sizes), width, s)
-    batch = max(1, min(depth, int(2e8 / largest**2))) if batch_layers else 1
-    chunk = max(1, min(64, int(TASK_FLOPS / cell), len(pairs) * depth // 24))
-    tasks = [
-        _Task(tuple(range(depth)[layer : layer + batch]), tuple(pairs[start : start + chunk]))
-        for layer in range(0, depth, batch)
-        for start in range(0, len(pairs), chunk)
-    ]
-    return tasks, depth * len(pairs) * cell
+    # Small cells go several layers at a time, or Python's overhead would swamp them. The batch depends on the
+    # pair alone, so that other classes cannot change even its rounding.
+    by_batch = defaultdict(list)
+    for a, b in combinations(range(len(sizes)), 2):
+        by_batch[max(1, min(depth, 50, batch_entries // (sizes[a] + sizes[b]) ** 2))].append((a, b))
+    tasks, cell = [], _cell_flops(2 * sum(sizes) // len(sizes), width, s)
+    for batch, pairs in by_batch.items():
+        chunk = max(1, min(64, int(TASK_FLOPS / (cell * batch)), len(pairs) * depth // (12 * batch)))
+        for layer, start in product(range(0, depth, batch), range(0, len(pairs), chunk)):
+            tasks.append(_Task(tuple(range(depth)[layer : layer + batch]), tuple(pairs[start : start + chunk])))
+    return tasks, depth * math.comb(len(sizes), 2) * cell
 
 
 def _compute(study: _Study, scheduler: Any) -> list[Columns]:
     """Every task's rows: finished ones from the cache, the rest from workers."""
     device = torch.device("cpu") if scheduler else pick_device(study.device, statistics=True)
-    tasks, flops = _plan(study, batch_layers=device.type != "cpu")
+    tasks, flops = _plan(study, CPU_BATCH if device.type == "cpu" else GPU_BATCH)
     done: dict[_Task, Columns] = {}
     store = None
     if flops > RESUME_FLOPS and os.environ.get("CLSGEO_RESUME") != "0":

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 from functools import cached_property
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -75,6 +76,8 @@ class Run:
             "figures": {},
         }
         self._save_record()
+        with warnings.catch_warnings(action="ignore"):  # it asks for widgets, which nothing here uses
+            import_module("tqdm.auto")
         use_style()
         pd.set_option("display.html.use_mathjax", False, "display.width", 120, "display.max_columns", 20)
 

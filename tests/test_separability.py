@@ -156,13 +156,13 @@ def test_a_row_ignores_other_classes_their_order_and_the_workers(kernel):
 
 @pytest.mark.parametrize("n_bootstrap", [50, None])
 @pytest.mark.parametrize("kernel", KERNELS)
-def test_layers_in_one_batch_as_on_a_gpu(kernel, n_bootstrap, monkeypatch):
+def test_layers_in_one_batch_equal_layers_one_by_one(kernel, n_bootstrap, monkeypatch):
     states = gaussians((20, 25), layers=3)
     states = {name: x * np.linspace(1, 0.1, 12) ** np.arange(3)[:, None] for name, x in states.items()}
     options = {"kernel": kernel, "n_bootstrap": n_bootstrap, "confidence": 0.9, "n_permutations": 19}
-    one_by_one, plan = separability(states, **options), _separability._plan
-    monkeypatch.setattr(_separability, "_plan", lambda study, batch_layers: plan(study, True))
     batched = separability(states, **options)
+    monkeypatch.setattr(_separability, "CPU_BATCH", 1)
+    one_by_one = separability(states, **options)
     pd.testing.assert_frame_equal(batched.drop(columns="weights"), one_by_one.drop(columns="weights"), rtol=2e-3)
 
 
@@ -259,6 +259,7 @@ def test_bad_input_is_named(b, options, message):
 
 
 def test_a_killed_study_resumes_and_other_input_does_not(monkeypatch):
+    monkeypatch.setattr(_separability, "CPU_BATCH", 1)
     states, run, calls = gaussians((10, 10, 10), layers=4), _separability._run, []
     expected = separability(states)
     monkeypatch.setenv("CLSGEO_RESUME", "1")

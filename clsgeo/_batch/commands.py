@@ -79,7 +79,7 @@ def inspect(data: str, classes: str | None, decode: bool | None) -> None:
 def score(
     images: Sequence[str], data: str, fitting: Mapping[str, Any], sample: Mapping[str, Any], model: Mapping[str, Any]
 ) -> bytes:
-    """A CSV row for each image: its two best classes by Eq. 21, the margin, the votes of Eq. 20, and every aggregate."""
+    """A CSV row an image: its two best classes by Eq. 21, the margin, the votes of Eq. 20, and every aggregate."""
     import numpy as np
     import pandas as pd
 

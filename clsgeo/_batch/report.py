@@ -52,7 +52,7 @@ def _sections(entry: Entry, root: Path) -> tuple[str, str, str]:
         "Tables: " + ", ".join(_link(f"{where}/{name}.csv", name) for name in record["tables"]),
         "Figures: "
         + ", ".join(f"{_link(f'{where}/{n}.png', n)} ({_link(f'{where}/{n}.pdf', 'PDF')})" for n in figures),
-        f"{_link(f'{where}/run.json', 'Record')}, {_link(where + '/' + record['notebook'] + '.ipynb', 'executed notebook')}",
+        _link(f"{where}/run.json", "Record") + ", " + _link(f"{where}/{record['notebook']}.ipynb", "executed notebook"),
     ]
     return f"<li>{notebook}</li>", main, f'<h3>{notebook}</h3><p class="files">{"<br>".join(lines)}</p>'
 

@@ -60,7 +60,10 @@ def from_files(files: Mapping[str, Path], *, unwrap: bool = False) -> Source:
         if top.pop().casefold() in SPLITS:
             break
         parts = {name: p[1:] for name, p in parts.items()}
-    has_splits = any(len(p) > 2 and p[0].casefold() in SPLITS for p in parts.values())
+    # A folder called train is a class, not a split, if it and the other folders hold their images directly.
+    direct = {p[0].casefold() for p in parts.values() if len(p) == 2}
+    nested = {p[0].casefold() for p in parts.values() if len(p) > 2} & SPLITS.keys()
+    has_splits = bool(nested) and not (nested <= direct and direct - SPLITS.keys())
     flat = all(len(p) == 1 for p in parts.values())
     items = []
     for name, p in parts.items():

@@ -1,6 +1,7 @@
 """Kernels (Eq. 12, 13) and the median heuristic. Every kernel here is a function of a squared distance."""
 
 import math
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -80,8 +81,8 @@ def coincident_pairs(x: Tensor) -> int:
     """How many pairs of rows are identical. Their distances by matrix product are only nearly zero."""
     rows = x.detach().cpu().contiguous().numpy()
     _, position, counts = np.unique(rows.sum(1), return_inverse=True, return_counts=True)
-    counts = np.unique(rows[counts[position] > 1], axis=0, return_counts=True)[1]
-    return int((counts * (counts - 1)).sum()) // 2
+    copies = Counter(row.tobytes() for row in rows[counts[position] > 1])  # only rows with equal sums can be equal
+    return sum(math.comb(count, 2) for count in copies.values())
 
 
 def root_median(d2: Tensor, zeros: int) -> float:

@@ -17,7 +17,7 @@ from .._errors import InputError
 from ._kernels import as_tensor, lifted, root_median
 from ._samples import Pair
 
-CPU_TILE, GPU_TILE = 256, 1024
+CPU_TILE, GPU_TILE = 352, 1024
 XX, XY, YY = range(3)
 SIGNS = torch.tensor([1.0, -2.0, 1.0], dtype=torch.float64)
 Ladder = Callable[[Tensor], Tensor]  # squared distances (layers, a, b) -> kernels (layers, scales, a, b)
@@ -44,6 +44,10 @@ class Tile(NamedTuple):
 def _upper_triangle(size: int, device: torch.device) -> Tensor:
     i, j = torch.triu_indices(size, size, 1)
     return (i * size + j).to(device)
+
+
+def _above_diagonal(d2: Tensor) -> Tensor:
+    return d2.flatten(1).gather(1, _upper_triangle(d2.shape[1], d2.device).expand(len(d2), -1))
 
 
 def _wide(x: Tensor) -> Tensor:
@@ -86,7 +90,7 @@ class Distances:
     def medians(self) -> list[float]:
         """The median heuristic, for each layer."""
         values = [
-            d2.flatten(1)[:, _upper_triangle(d2.shape[1], d2.device)] if tile.rows == tile.columns else d2.flatten(1)
+            _above_diagonal(d2) if tile.rows == tile.columns else d2.flatten(1)
             for tile, d2 in zip(self.tiles, self.d2, strict=True)
         ]
         return [root_median(*layer) for layer in zip(torch.cat(values, 1), self.pair.coincident, strict=True)]
@@ -97,12 +101,12 @@ class Bootstrap:
 
     def __init__(self, distances: Distances, n_bootstrap: int, seed: int) -> None:
         self.distances = distances
-        self.counts = torch.from_numpy(distances.pair.counts(n_bootstrap, seed)).to(distances.d2[0])
+        self.counts = torch.from_numpy(distances.pair.counts(n_bootstrap, seed).T.copy()).to(distances.d2[0])
         self.n_pairs = self._count_pairs()
 
     def _count_pairs(self) -> Tensor:
         """What `_sums` gives for a kernel of ones: n(n − 1), nm and m(m − 1) when there are no units."""
-        counts = self.counts.cpu().double()
+        counts = self.counts.T.cpu().double()
         total = counts.new_zeros(3, 1, 1, counts.shape[1])
         for tile in self.distances.tiles:
             pairs = counts[tile.rows].sum(0) * counts[tile.columns].sum(0)
@@ -115,11 +119,12 @@ class Bootstrap:
         """For each block, the sum over pairs of distinct draws: (3, layers, scales, 1 + B)."""
         total: list[Any] = [0, 0, 0]
         for tile, k in self.distances.kernels(ladder):
-            rows = self.counts[tile.rows]
-            sums = _wide((k @ self.counts[tile.columns]).mul_(rows).sum(-2))
+            rows = self.counts[:, tile.rows]
+            products = self.counts[:, tile.columns] @ k.flatten(0, 2).T  # all scales and resamples in one product
+            sums = _wide(products.view(len(rows), *k.shape[:3]).mul_(rows[:, None, None]).sum(-1)).movedim(0, -1)
             if tile.related:
                 i, j = tile.related
-                sums -= _wide(k[..., i, j] @ rows[i])
+                sums -= _wide(k[..., i, j] @ rows[:, i].T)
             total[tile.block] = total[tile.block] + tile.copies * sums
         return torch.stack(total).cpu()
 

@@ -1,0 +1,55 @@
+# Written for GNU make 3.81, which macOS ships.
+PYTHON ?= python3
+CONSTRAINTS ?= constraints.txt
+BIN := .venv/bin
+READY := .venv/ready
+# Tests run on the CPU, compute every cell afresh, and keep their results out of results/.
+TESTING := CLSGEO_DEVICE=cpu CLSGEO_RESUME=0 CLSGEO_PROGRESS=0 CLSGEO_RESULTS="$(CURDIR)/build/results"
+
+.PHONY: help run lab test check lint regression notebooks bench constraints
+
+help: ## list these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+	@echo "Each sets up .venv first. Choose its interpreter with PYTHON=python3.12."
+
+$(READY): pyproject.toml $(CONSTRAINTS)
+	@"$(PYTHON)" -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "clsgeo needs Python 3.11 or newer, and $(PYTHON) is not. Try: make $(MAKECMDGOALS) PYTHON=python3.12"; exit 1; }
+	"$(PYTHON)" -m venv .venv
+	$(BIN)/python -m pip install $(if $(CONSTRAINTS),-c $(CONSTRAINTS)) -e '.[dev]'
+	@touch $@
+
+run: $(READY) ## run every notebook, and write results/index.html
+	@$(BIN)/clsgeo run
+
+lab: $(READY) ## open your own copies of the notebooks, in scratch/, in JupyterLab
+	@mkdir -p scratch
+	@for notebook in notebooks/*.ipynb; do [ -e "scratch/$${notebook##*/}" ] || cp "$$notebook" scratch/; done
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/jupyter lab scratch $(ARGS)
+
+test: lint ## everything: lint, types, tests, and the notebooks against their committed outputs
+	$(TESTING) $(BIN)/pytest -q -m "not tables"
+	@$(MAKE) --no-print-directory regression
+
+check: lint ## the same without notebooks or downloads
+	$(TESTING) $(BIN)/pytest -q -m "not slow and not tables"
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+regression: $(READY) ## only the notebooks and their tables; ONLY=04 picks one
+	rm -rf build/results
+	$(TESTING) $(BIN)/pytest -q --nbval --nbval-current-env notebooks/$(ONLY)*.ipynb
+	$(TESTING) $(BIN)/pytest -q -m tables tests/test_notebooks.py $(if $(ONLY),-k "$(ONLY)_")
+
+notebooks: $(READY) ## refresh notebooks/ and tests/expected/ from paired_py/; ONLY=04 picks one
+	$(TESTING) $(BIN)/python -m tests.refresh $(ONLY)
+
+bench: $(READY) ## time the fast paths against their baselines; ONLY=cells picks a part
+	CLSGEO_RESUME=0 CLSGEO_PROGRESS=0 $(BIN)/python -m benchmarks $(ONLY)
+
+constraints: $(READY) ## pin the versions now in .venv
+	{ head -1 constraints.txt; $(BIN)/pip freeze --exclude-editable | grep -viE '^(nvidia|cuda|triton)'; } > .venv/pins
+	mv .venv/pins constraints.txt

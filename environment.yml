@@ -1,0 +1,47 @@
+# A test keeps this list equal to pyproject.toml's.
+name: clsgeo
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - pip
+  - charset-normalizer
+  - distributed
+  - filelock
+  - huggingface_hub
+  - hypothesis
+  - ipykernel
+  - jupyterlab
+  - jupytext
+  - matplotlib-base>=3.10
+  - mypy
+  - nbconvert
+  - nbval
+  - numpy>=2
+  - openpyxl
+  - pandas>=2.2
+  - papermill>=2.6
+  - pillow
+  - platformdirs
+  - pooch
+  - pot
+  - pyarrow
+  - pydantic>=2
+  - pytest
+  - pyyaml
+  - ruff
+  - safetensors
+  - scikit-learn
+  - scipy
+  - seaborn
+  - timm>=1.0.20
+  - pytorch>=2.6
+  - torchvision
+  - tqdm
+  - typer
+  - types-pyyaml
+  - pip:
+      - transformers>=5.27
+      - ziamath
+      - -e .

@@ -1,0 +1,181 @@
+"""Each family is held to its own library's hidden states and logits."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm
+import torch
+import transformers as hf
+from PIL import Image
+
+from clsgeo import InputError, extract
+from clsgeo.backbones import load_backbone
+from clsgeo.backbones._backbone import leading_tokens
+
+from .conftest import TINY, make_folder, picture
+
+SMALL = TINY | {"intermediate_size": 32, "initializer_range": 0.2}
+CROPPING = {"size": {"shortest_edge": 40}, "crop_size": {"height": 32, "width": 32}}
+SQUARE = {"size": {"height": 32, "width": 32}}
+TEXT = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+FAMILIES = {
+    "ViTForImageClassification": ("ViT", SMALL),
+    "ViTModel": ("ViT", SMALL),
+    "DeiTForImageClassification": ("DeiT", SMALL),
+    "DeiTForImageClassificationWithTeacher": ("DeiT", SMALL),
+    "Dinov2Model": ("Bit", SMALL | {"use_swiglu_ffn": True, "layerscale_value": 0.5}),
+    "Dinov2ForImageClassification": ("Bit", SMALL),
+    "Dinov2WithRegistersForImageClassification": ("Bit", SMALL),
+    "CLIPVisionModel": ("CLIP", SMALL),
+    "CLIPVisionModelWithProjection": ("CLIP", SMALL),
+    "CLIPModel": ("CLIP", {"vision_config": SMALL, "text_config": TEXT}),
+    "CLIPForImageClassification": ("CLIP", {"vision_config": SMALL, "text_config": TEXT}),
+}
+
+
+def images_of(states, folder, key="cat"):
+    return [Image.open(folder / name) for name in states.files[key]]
+
+
+def assert_close(ours, theirs):
+    np.testing.assert_allclose(ours, theirs.detach(), rtol=1e-4, atol=5e-5)
+
+
+@pytest.mark.parametrize("image_size", [None, 48])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_transformers(name, image_size, folder, tmp_path):
+    kind, config = FAMILIES[name]
+    model = getattr(hf, name)(getattr(hf, name).config_class(**config)).eval()
+    sizes = SQUARE if kind == "ViT" else CROPPING | (SQUARE if kind == "DeiT" else {})
+    processor = getattr(hf, f"{kind}ImageProcessor")(**sizes)
+    model.save_pretrained(tmp_path / "m")
+    processor.save_pretrained(tmp_path / "m")
+    states = extract(folder, tmp_path / "m", image_size=image_size)
+    larger = {key: {side: value * 3 // 2 for side, value in size.items()} for key, size in sizes.items()}
+    pixels = processor(images_of(states, folder), return_tensors="pt", **(larger if image_size else {})).pixel_values
+    has_head = "Classification" in name
+    if name == "CLIPForImageClassification":
+        assert_close(states.logits["cat"], model(pixels, interpolate_pos_encoding=True).logits)
+    tower = model.vision_model if name in ("CLIPModel", "CLIPForImageClassification") else model
+    output = tower(pixels, output_hidden_states=True, **({} if kind == "Bit" else {"interpolate_pos_encoding": True}))
+    assert_close(states["cat"], torch.stack(output.hidden_states[1:], 1)[:, :, 0])
+    assert (states.logits is not None) == has_head
+    if has_head and kind != "CLIP":
+        assert_close(states.logits["cat"], output.logits)
+    assert extract(folder, model, preprocess=processor, image_size=image_size).fingerprint == states.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("architecture", "options"),
+    [
+        ("vit_tiny_patch16_224", {}),
+        ("deit_tiny_distilled_patch16_224", {}),
+        ("deit3_small_patch16_224", {"global_pool": "avg"}),
+        ("vit_tiny_patch16_224", {"reg_tokens": 2, "pre_norm": True, "num_classes": 0}),
+    ],
+)
+@pytest.mark.parametrize("image_size", [None, 48])
+def test_timm(architecture, options, image_size, folder):
+    model = timm.create_model(architecture, img_size=32, embed_dim=24, depth=2, **options)
+    states = extract(folder, model, image_size=image_size)
+    assert model.training and model.patch_embed.img_size == (32, 32) and model.cls_token.requires_grad
+    model.eval().set_input_size((image_size or 32,) * 2)
+    config = timm.data.resolve_model_data_config(model) | {"input_size": (3, *model.patch_embed.img_size)}
+    pixels = torch.stack([*map(timm.data.create_transform(**config), images_of(states, folder))])
+    blocks = model.forward_intermediates(pixels, return_prefix_tokens=True, intermediates_only=True)
+    assert_close(states["cat"], torch.stack([prefix[:, 0] for _, prefix in blocks], 1))
+    if model.num_classes:
+        assert_close(states.logits["cat"], model(pixels))
+    else:
+        assert states.logits is None
+    backbone = load_backbone(model)
+    assert_close(
+        leading_tokens(backbone.parts(1), tokens := backbone.embed(pixels), 3), backbone.block(1, tokens)[:, :3]
+    )
+
+
+def test_timm_from_a_weights_file_and_a_folder(folder, tmp_path):
+    model, options = timm.create_model("test_vit", num_classes=3), {"n_per_class": 1}
+    expected = extract(folder, model, **options)
+    torch.save({"state_dict": {f"module.{k}": v for k, v in model.state_dict().items()}}, tmp_path / "w.pth")
+    timm.models._hub.save_for_hf(model, tmp_path / "hub", safe_serialization=True)
+    for name in (f"timm:test_vit:{tmp_path / 'w.pth'}", tmp_path / "hub"):
+        assert extract(folder, name, **options).fingerprint == expected.fingerprint
+    torch.save(model, tmp_path / "whole.pth")
+    with pytest.raises(InputError, match="unsafe to open"):
+        extract(folder, f"timm:test_vit:{tmp_path / 'whole.pth'}")
+    with pytest.raises(InputError, match="does not fit"):
+        extract(folder, f"timm:test_vit2:{tmp_path / 'w.pth'}")
+
+
+def test_models_without_cls_are_refused_by_name(folder, tmp_path):
+    with pytest.raises(InputError, match=r"vit_tiny_patch16_224 has no \[CLS\]"):
+        extract(
+            folder,
+            timm.create_model("vit_tiny_patch16_224", depth=1, class_token=False, reg_tokens=1, global_pool="avg"),
+        )
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "mine", "auto_map": {"AutoModel": "evil.Model"}}))
+    (tmp_path / "evil.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(InputError, match="'mine' model"):
+        extract(folder, tmp_path)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_trainer_checkpoint_needs_its_preprocessing(folder, tiny, tmp_path):
+    checkpoint = Path(shutil.copytree(tiny, tmp_path / "run/checkpoint-5"))
+    (checkpoint / "preprocessor_config.json").unlink()
+    with pytest.raises(InputError, match="Give preprocess="):
+        extract(folder, checkpoint)
+    expected = extract(folder, tiny)["cat"]
+    np.testing.assert_array_equal(extract(folder, checkpoint, preprocess=tiny)["cat"], expected)
+    by_numbers = extract(folder, checkpoint, preprocess={"size": 32, "mean": 0.5, "std": 0.5})
+    np.testing.assert_allclose(by_numbers["cat"], expected, atol=0.05)
+    shutil.copy(Path(tiny, "preprocessor_config.json"), checkpoint.parent)
+    np.testing.assert_array_equal(extract(folder, checkpoint)["cat"], expected)
+    with pytest.raises(InputError, match="random"):
+        extract(folder, checkpoint, preprocess=lambda _: torch.rand(3, 32, 32))
+
+
+def test_a_loaded_module_is_left_as_it_came(folder, tiny):
+    model = hf.ViTForImageClassification.from_pretrained(tiny).half().train()
+    assert extract(folder, model)["cat"].dtype == np.float32
+    assert model.training and model.dtype == torch.float16
+
+
+def test_untrained_is_seeded_and_headless(folder, tiny):
+    first, again = (load_backbone(f"untrained:{tiny}") for _ in range(2))
+    assert first._weights_digest() == again._weights_digest() != load_backbone(tiny)._weights_digest()
+    assert first.labels is None
+
+
+def test_classes_map_to_logits(folder, tiny, tmp_path):
+    assert extract(folder, tiny, classes="owl,cat").outputs == {"owl": [2], "cat": [0]}
+    merged = {"source": str(folder), "classes": {"pet": ["cat", "dog"], "bird": "owl"}}
+    assert extract(merged, tiny).outputs == {"pet": [0, 1], "bird": [2]}
+    other = make_folder(tmp_path / "other", {"cat": 1, "emu": 1})
+    assert extract(other, tiny).outputs is None
+    assert extract({"source": str(other), "outputs": {"emu": "owl"}}, tiny).outputs == {"cat": [0], "emu": [2]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["google/vit-base-patch16-224", "facebook/dinov2-small"])
+def test_real_checkpoints(name, tmp_path):
+    from clsgeo.backbones._locate import folder_of
+
+    make_folder(tmp_path, {"n01558993": 1, "beagle": 1})
+    states, normed = extract(tmp_path, name), extract(tmp_path, name, final_norm=True)
+    model = (hf.AutoModelForImageClassification if "google" in name else hf.AutoModel).from_pretrained(folder_of(name))
+    output = model(
+        **hf.AutoImageProcessor.from_pretrained(folder_of(name))(picture(0), return_tensors="pt"),
+        output_hidden_states=True,
+    )
+    np.testing.assert_allclose(
+        states["n01558993"], torch.stack(output.hidden_states[1:], 1)[:, :, 0].detach(), atol=2e-3
+    )
+    if "google" in name:
+        assert states.outputs == {"beagle": [162], "n01558993": [15]}
+        assert_close(states.logits["n01558993"], output.logits)
+        assert_close(states.logits["n01558993"], model.classifier(torch.tensor(normed["n01558993"][:, -1])))

@@ -1,0 +1,156 @@
+import csv
+import io
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from clsgeo import InputError, _cli, extract
+from clsgeo._batch.output import Output, csv_bytes
+from clsgeo._batch.parameters import parse
+
+from .conftest import make_folder, picture
+
+NAMES = ["=1+1", "<b>$\\bad{$ & co", "_猫, 007"]
+
+
+def clsgeo(*arguments):
+    """The exit status, or the message that a failure prints."""
+    with pytest.raises(SystemExit) as stop:
+        _cli.main([str(argument) for argument in arguments])
+    return stop.value.code
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "expected"),
+    [
+        ("show_images", "false", False),
+        ("thetas", "0.9, 0.95", [0.9, 0.95]),
+        ("thetas", "(0.9, 1)", [0.9, 1.0]),
+        ("thetas", 0.9, [0.9]),
+        ("kernels", "cosine", ["cosine"]),
+        ("classes", 7, ["7"]),
+        ("classes", "[a, b]", ["a", "b"]),
+        ("classes", "None", None),
+        ("data", 2024, "2024"),
+        ("sparsity", "1e-3", 0.001),
+        ("preprocess", '{"size": 3}', {"size": 3}),
+    ],
+)
+def test_parameters_as_they_arrive(name, given, expected):
+    assert parse(name, given) == expected == parse(name, expected)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "04", "-p", "n_per_clas", "3"], "Did you mean 'n_per_class'"),
+        (["run", "04", "-p", "n_per_class", "many"], "n_per_class cannot be 'many'"),
+        (["run", "04", "-p", "n_per_class=3"], "-p NAME VALUE"),
+        (["run", "seperability"], "Did you mean 'separability'"),
+        (["run", "4", "--data", "no/such"], "no file or folder 'no/such'"),
+        (["run", "04", "--classes", "shirt,trousers"], "Did you mean 'trouser'"),
+        (["sweep", "missing.yaml"], "missing.yaml"),
+    ],
+)
+def test_mistakes_stop_before_any_work(arguments, message, tmp_path):
+    assert message in clsgeo(*arguments, "--out", tmp_path / "out") and not (tmp_path / "out").exists()
+
+
+def test_help_list_and_inspect_import_no_torch(folder):
+    script = f"""
+import contextlib, sys, clsgeo._cli
+for arguments in ["--help"], ["run", "--list"], ["inspect", {str(folder)!r}]:
+    with contextlib.suppress(SystemExit):
+        clsgeo._cli.main(arguments)
+assert not {{"torch", "transformers", "timm", "matplotlib"}} & set(sys.modules)
+"""
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert "n_per_class = 60" in printed and "3 classes, 18 images" in printed
+
+
+def test_inspect_reports_duplicates_across_splits(tmp_path, capsys):
+    make_folder(tmp_path, {"train/a": 2, "test/b": 1})
+    picture(0).save(tmp_path / "test/b/same.bmp")
+    (tmp_path / "train/a/x.heic").write_bytes(b"x")
+    assert clsgeo("inspect", tmp_path) == 0
+    printed = capsys.readouterr().out
+    assert (
+        "across classes and splits: 'test/b/same.bmp', 'train/a/0.png'" in printed and "1 HEIC is not read" in printed
+    )
+
+
+def test_cache_clears_only_its_own(folder, tiny, cache, capsys):
+    extract(folder, tiny)
+    (cache / "mine.txt").touch()
+    assert clsgeo("cache") == 0 and "18 files" in capsys.readouterr().out
+    assert clsgeo("cache", "--clear") == 0 and [path.name for path in cache.iterdir()] == ["mine.txt"]
+
+
+def test_score(folder, tiny, tmp_path):
+    queries = make_folder(tmp_path / "queries", {"x": 1, "y": 1}, first_seed=500)
+    arguments = ["score", queries / "y/0.png", queries / "x", "--data", folder, "--model", tiny, "--kernel", "cosine"]
+    assert clsgeo(*arguments, "--out", tmp_path / "s.csv") == 0
+    assert pd.read_csv(tmp_path / "s.csv")["class"].tolist() == ["dog", "cat"]
+    assert "will not be overwritten" in clsgeo(*arguments, "--out", tmp_path / "s.csv")
+
+
+def test_output_replaces_only_its_own_files(tmp_path):
+    output = Output(tmp_path)
+    (tmp_path / "theirs.csv").write_text("keep")
+    output.write("ours.csv", "1")
+    assert output.write("ours.csv", "2").read_text() == "2"
+    with pytest.raises(InputError, match="not written by"):
+        output.write("theirs.csv", "lost")
+    (tmp_path / "ours.csv").write_text("edited")
+    with pytest.raises(InputError, match="changed after"):
+        output.clear()
+    assert [(tmp_path / name).read_text() for name in ("theirs.csv", "ours.csv")] == ["keep", "edited"]
+
+
+def test_text_stays_text_in_csv():
+    content = csv_bytes(pd.DataFrame({"name": [*NAMES, "-1"], "value": -0.5})).decode("utf-8-sig")
+    assert list(csv.reader(io.StringIO(content)))[1:] == [[name, "-0.5"] for name in ["'=1+1", *NAMES[1:], "-1"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("notebook", ["02", "03", "04", "05", "06", "07", "08", "09", "10"])
+def test_every_notebook_takes_a_users_folder(notebook, tiny, tmp_path):
+    """Two usable classes with awkward names, one too small, no groups, no split, and private pictures."""
+    folder, out = make_folder(tmp_path / "my {images}", dict(zip(NAMES, [1, 14, 14], strict=True))), tmp_path / "{out}"
+    if notebook in ("04", "05"):
+        make_folder(folder, {"@third": 14}, first_seed=7000)
+    few_steps = {"n_steps": 5, "n_seeds": 1, "n_tuning_steps": 2} if notebook >= "08" else {}
+    extra = {"04": {"n_permutations": 19}, "05": {"queries": str(folder / NAMES[0])}, "09": {"n_tuning_steps": None}}
+    parameters = {k: v for k, v in ({"show_images": "false"} | few_steps | extra.get(notebook, {})).items() if v}
+    (tmp_path / "p.yaml").write_text(json.dumps(parameters))
+    assert clsgeo("run", notebook, "--data", folder, "--model", tiny, "--out", out, "-f", tmp_path / "p.yaml") == 0
+    [record] = [json.loads(path.read_text()) for path in out.glob("*/run.json")]
+    assert any("Set aside '=1+1'" in note for note in record["notes"]) and "images" not in record["figures"]
+    for page in out.rglob("*.html"):
+        assert "<b>$" not in page.read_text() and "<script" not in page.read_text()
+    [executed] = out.glob("*/*.ipynb")
+    assert '"stderr"' not in executed.read_text()
+
+
+@pytest.mark.slow
+def test_a_sweep_survives_failures_and_redoes_only_what_changed(folder, tiny, tmp_path, capsys):
+    (tmp_path / "s.yaml").write_text(
+        f"notebooks: 03\nparameters: {{data: images, model: '{tiny}'}}\n"
+        "runs:\n- {name: ../a, classes: [cat, dog]}\n- {name: bad, classes: [cat, emu]}\n- {name: c, classes: [cat, owl]}"
+    )
+
+    def outcomes():
+        assert "1 of 3 runs failed" in clsgeo("sweep", tmp_path / "s.yaml", "--out", tmp_path / "out")
+        return [line.split(": ")[2] for line in capsys.readouterr().err.splitlines() if line.startswith("[")]
+
+    assert outcomes() == ["done", "failed", "done"]
+    picture(77).save(folder / "owl/0.png")
+    assert outcomes() == ["up to date", "failed", "done"]
+    assert pd.read_csv(tmp_path / "out/combined.csv").groupby("run").class_b.first().to_dict() == {
+        "../a": "dog",
+        "c": "owl",
+    }
+    assert "emu" in (tmp_path / "out/index.html").read_text() and not list(tmp_path.glob("a*"))

@@ -1,0 +1,167 @@
+import errno
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from clsgeo import DataWarning, InputError, States, _extract, extract
+from clsgeo._held_out import train_and_test
+from clsgeo.backbones import Backbone, _load
+from clsgeo.data import open_dataset
+
+from .conftest import gaussians, make_folder, picture, save_tiny_vit
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """The size of every batch that reaches a model."""
+    sizes, forward = [], Backbone.forward
+    monkeypatch.setattr(Backbone, "forward", lambda self, pixels: sizes.append(len(pixels)) or forward(self, pixels))
+    return sizes
+
+
+def test_samples_are_seeded_nested_and_computed_once(folder, tiny, computed, tmp_path):
+    small, large = extract(folder, tiny, n_per_class=2), extract(folder, tiny, n_per_class=4)
+    assert sum(computed) == 12 and large.files["dog"][:2] == small.files["dog"]
+    assert large["dog"].shape == (4, 3, 16) and large["dog"].dtype == np.float32
+    moved = shutil.copytree(folder, tmp_path / "moved")
+    assert extract(moved, tiny, classes=["owl", "dog"], n_per_class=4).files == {
+        k: large.files[k] for k in ("owl", "dog")
+    }
+    assert sum(computed) == 12 and extract(folder, tiny, n_per_class=4, seed=1).files != large.files
+
+
+def test_a_warm_run_loads_no_model(folder, tiny, monkeypatch):
+    cold = extract(folder, tiny)
+    monkeypatch.setattr(_load, "load_backbone", None)
+    np.testing.assert_array_equal(extract(folder, tiny)["cat"], cold["cat"])
+
+
+def test_nothing_stale_is_served(folder, tmp_path, computed):
+    model = save_tiny_vit(tmp_path / "model")
+    before, stat = extract(folder, model), (folder / "cat/0.png").stat()
+    picture(99).save(folder / "cat/0.png")
+    os.utime(folder / "cat/0.png", ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    changed = (extract(folder, model)["cat"] != before["cat"]).any(axis=(1, 2))
+    assert changed.tolist() == [name == "cat/0.png" for name in before.files["cat"]] and sum(computed) == 19
+    config = Path(model, "preprocessor_config.json")
+    config.write_text(config.read_text().replace("0.5", "0.3"))
+    assert not np.allclose(extract(folder, model)["dog"], before["dog"])
+    assert not np.allclose(extract(folder, save_tiny_vit(model, seed=1))["dog"], before["dog"])
+
+
+def test_a_damaged_entry_loses_nothing_else(folder, tiny, cache, computed):
+    before = extract(folder, tiny)
+    cut, flipped = list(cache.glob("states-v1/*/*/*"))[:2]
+    cut.write_bytes(cut.read_bytes()[:50])
+    flipped.write_bytes(flipped.read_bytes()[:-4] + b"1234")
+    np.testing.assert_allclose(extract(folder, tiny).stack()[0], before.stack()[0], atol=1e-5)
+    assert sum(computed) == 20
+
+
+def test_a_full_disk_still_gives_the_states(folder, tiny, cache, monkeypatch):
+    def full(path, content):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full)
+    with pytest.warns(DataWarning, match="No space left"):
+        assert len(extract(folder, tiny)["cat"]) == 6
+    assert not [path for path in cache.rglob("*") if path.is_file()]
+
+
+def test_two_runs_share_the_cache(folder, tiny, computed):
+    extract(folder, tiny, n_per_class=1)
+    with ThreadPoolExecutor(2) as pool:
+        a, b = pool.map(lambda _: extract(folder, tiny).stack()[0], range(2))
+    computed.clear()
+    np.testing.assert_allclose(a, b, atol=1e-5)
+    np.testing.assert_allclose(extract(folder, tiny).stack()[0], a, atol=1e-5)
+    assert not computed
+
+
+def test_out_of_memory_halves_the_batch(folder, tiny, monkeypatch):
+    forward = Backbone.forward
+
+    def cramped(self, pixels):
+        if len(pixels) > 5:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return forward(self, pixels)
+
+    monkeypatch.setattr(Backbone, "forward", cramped)
+    assert extract(folder, tiny).stack()[0].shape == (18, 3, 16)
+
+
+def test_unreadable_images_are_replaced_and_recorded(folder, tiny):
+    first = extract(folder, tiny, n_per_class=4).files["cat"]
+    (folder / first[0]).write_bytes((folder / first[0]).read_bytes()[:100])
+    with pytest.warns(DataWarning, match=first[0]):
+        states = extract(folder, tiny, n_per_class=3)
+    assert states.files["cat"] == first[1:] and list(states.skipped) == first[:1]
+
+
+def test_shortfalls_and_duplicates_are_reported(folder, tiny):
+    shutil.copy(folder / "cat/0.png", folder / "dog/copy.png")
+    with pytest.warns(DataWarning) as caught:
+        assert len(extract(folder, tiny, n_per_class=7)["cat"]) == 6
+    assert "'cat (6)', 'owl (6)'" in str(caught[0].message) and "1 of them across classes" in str(caught[1].message)
+
+
+def test_too_many_images_are_refused_before_any_work(folder, tiny, computed, monkeypatch):
+    monkeypatch.setattr(_extract, "MAX_STATE_BYTES", 100)
+    with pytest.raises(InputError, match="Lower n_per_class"):
+        extract(folder, tiny)
+    assert not computed
+
+
+def test_unlabelled_images_keep_their_order(folder, tiny):
+    labelled, given = extract(folder, tiny), extract([folder / "dog/3.png", picture(2), folder / "owl"], tiny)
+    expected = [labelled[k][labelled.files[k].index(f"{k}/{i}.png")] for k, i in [("dog", 3), ("cat", 2), ("owl", 0)]]
+    np.testing.assert_allclose(given["unlabelled"][:3], expected, atol=1e-5)
+    assert len(given["unlabelled"]) == 8
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".safetensors"])
+def test_export_and_import(tiny, tmp_path, suffix):
+    folder = make_folder(tmp_path / "images", {"file": 3, "猫 $x$": 3})
+    states = extract({"source": str(folder), "unit": r"\d", "groups": {"g": ["file"]}}, tiny)
+    states.save(tmp_path / f"s{suffix}")
+    again = extract(tmp_path / f"s{suffix}")
+    np.testing.assert_equal(vars(again), vars(states))
+    assert len(extract(tmp_path / f"s{suffix}", classes="file", n_per_class=2)["file"]) == 2
+
+
+def test_states_from_elsewhere(tmp_path):
+    np.savez(tmp_path / "s.npz", **gaussians((3, 4)))
+    save_file({"a": torch.ones(3, 2, 4, dtype=torch.bfloat16)}, tmp_path / "s.safetensors")
+    np.testing.assert_array_equal(extract(tmp_path / "s.npz")["b"], gaussians((3, 4))["b"])
+    assert extract(tmp_path / "s.safetensors")["a"].sum() == 24
+    np.savez(tmp_path / "p.npz", a=np.array([{}]))
+    with pytest.raises(InputError, match="plain arrays"):
+        extract(tmp_path / "p.npz")
+
+
+def test_a_split_keeps_units_whole_across_classes():
+    units = {"a": [i // 2 for i in range(20)], "b": [5 + i // 2 for i in range(20)]}
+    first, second = States(gaussians((20, 20)), units=units).split(0.7)
+    assert not {*first.units["a"], *first.units["b"]} & {*second.units["a"], *second.units["b"]}
+    assert [len(x) for x in (*first.values(), *second.values())] == [14, 14, 6, 6]
+
+
+@pytest.mark.filterwarnings("ignore::clsgeo.DataWarning")
+@pytest.mark.parametrize("layout", [("train/a", "test/a"), ("a", "b")])
+def test_held_out_images_never_repeat_training_images(tiny, tmp_path, layout):
+    make_folder(tmp_path, dict.fromkeys(layout, 8))
+    for i in range(4):
+        shutil.copy(tmp_path / layout[0] / f"{i}.png", tmp_path / layout[1] / f"copy{i}.png")
+    data = open_dataset(tmp_path)
+    train, test, _ = train_and_test(
+        lambda split, n: extract(data, tiny, split=split, n_per_class=n), data, None, None, 0
+    )
+    seen, new = ({d for digests in part.digests.values() for d in digests} for part in (train, test))
+    assert not seen & new and len(seen | new) == 16

@@ -1,0 +1,155 @@
+"""Downloads and Hub data sets, through the real clients, against a server on loopback."""
+
+import hashlib
+import json
+import re
+import shutil
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import unquote, urlparse
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from huggingface_hub import HfFileSystem, constants
+
+import clsgeo
+from clsgeo import InputError
+from clsgeo.data import open_dataset
+from clsgeo.data._images import encode
+
+from .conftest import picture
+
+COMMIT = "a" * 40
+
+
+class Hub(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def reply(self, body, status=200, drop=False, **headers):
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in {"Content_Length": len(body), **headers}.items():
+            self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+        self.wfile.write(body[: len(body) // 2] if drop else body)
+
+    def entries(self):
+        return [
+            {"type": "file", "path": name, "size": len(body), "oid": name} for name, body in self.server.files.items()
+        ]
+
+    def do_POST(self):
+        asked = unquote(self.rfile.read(int(self.headers["Content-Length"])).decode())
+        self.reply([entry for entry in self.entries() if entry["path"] in asked])
+
+    def do_GET(self):
+        path, server = unquote(urlparse(self.path).path), self.server
+        if "/tree/" in path:
+            return self.reply(self.entries())
+        if path.startswith("/api/datasets/"):
+            return self.reply(
+                {"id": "me/set", "sha": COMMIT, "siblings": [{"rfilename": name} for name in server.files]}
+            )
+        if server.gated:
+            return self.reply({}, 401, X_Error_Code="GatedRepo")
+        body = server.files.get(path.split(COMMIT)[-1].lstrip("/"))
+        if body is None:
+            return self.reply({}, 404, X_Error_Code="RepoNotFound")
+        if span := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")):
+            body = body[int(span[1]) : int(span[2] or len(body)) + 1]
+        server.sent, server.drops = server.sent + len(body), server.drops - 1
+        self.reply(body, 206 if span else 200, drop=server.drops >= 0)
+
+
+def loopback_only(host, *rest, resolve=socket.getaddrinfo, **options):
+    if host != "127.0.0.1":
+        pytest.fail(f"A request was about to leave for {host}.")
+    return resolve(host, *rest, **options)
+
+
+@pytest.fixture
+def server(monkeypatch, tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.files, server.gated, server.sent, server.drops = {}, False, 0, 0
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+        monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", server.url)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        monkeypatch.setattr("time.sleep", lambda _: None)
+        HfFileSystem.clear_instance_cache()
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def shard(labels, names=None, column="image"):
+    images = [{"bytes": encode(picture(i, size=(90, 90))), "path": None} for i in range(len(labels))]
+    about = {"info": {"features": {"label": {"names": names, "_type": "ClassLabel"}}}}
+    table = pa.table({column: images, "label": labels}).replace_schema_metadata({"huggingface": json.dumps(about)})
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, row_group_size=4)
+    return sink.getvalue().to_pybytes()
+
+
+def test_only_the_wanted_row_groups_are_fetched_and_only_once(server):
+    server.files = {
+        "data/train-00000-of-00002.parquet": shard([k for k in range(20) for _ in range(3)]),
+        "data/train-00001-of-00002.parquet": shard([k for k in range(150, 170) for _ in range(3)]),
+        "data/val-00000-of-00001.parquet": shard([15, 162]),
+        "data/test-00000-of-00001.parquet": shard([-1, -1]),
+    }
+    data = open_dataset("kme-paper", classes="robin,beagle")
+    assert (data.counts(), data.counts("val")) == ({"robin": 3, "beagle": 3}, {"robin": 1, "beagle": 1})
+    assert data.image("data/train-00000-of-00002.parquet/11/1").tobytes() == picture(45, size=(90, 90)).tobytes()
+    assert data.audit()[0] == {} and server.sent < 0.25 * sum(map(len, server.files.values()))
+    server.sent = 0
+    assert open_dataset("kme-paper", classes="robin").audit()[0] == {} and server.sent == 0
+
+
+def test_named_labels_a_config_and_a_dropped_connection(server):
+    server.files = {"plain_text/train-0.parquet": shard([1, 0, 1], ["cat", "dog"], "img"), "other/train-0.parquet": b""}
+    server.drops = 1
+    assert open_dataset("cifar10", classes="dog,cat").counts() == {"dog": 2, "cat": 1}
+
+
+def test_a_lasting_fault_is_an_error_and_no_skipped_image(server, tiny):
+    server.files = {"train.parquet": shard([0, 0, 1, 1])}
+    data = open_dataset({"source": {"hub": "me/set"}})
+    server.drops = 1000
+    with pytest.raises(InputError, match="run again"):
+        clsgeo.extract(data, tiny)
+    server.drops = 0
+    assert [len(x) for x in clsgeo.extract(data, tiny).values()] == [2, 2]
+
+
+def test_gated(server):
+    server.files, server.gated = {"data/train-0.parquet": shard([0])}, True
+    with pytest.raises(InputError, match="gated.*hf auth login"):
+        open_dataset("imagenet-official")
+
+
+def test_archive_by_url(server, folder, tmp_path):
+    content = server.files["a.tgz"] = Path(shutil.make_archive(tmp_path / "a", "gztar", folder)).read_bytes()
+    right = {"source": {"url": f"{server.url}/a.tgz", "sha256": hashlib.sha256(content).hexdigest()}}
+    with pytest.raises(InputError, match="checksum"):
+        open_dataset({"source": right["source"] | {"sha256": "0" * 64}})
+    server.drops = 1000
+    with pytest.raises(InputError, match="Cannot download"):
+        open_dataset(right)
+    server.drops = 1
+    assert open_dataset(right).counts() == {"cat": 6, "dog": 6, "owl": 6}
+
+
+def test_no_network_and_no_cached_model(folder, monkeypatch, tmp_path):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    with pytest.raises(InputError, match="could not be downloaded.*model=FOLDER"):
+        clsgeo.extract(folder)

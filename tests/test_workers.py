@@ -1,0 +1,88 @@
+"""Threads from a bare script, Dask on loopback, and accelerators where there are any."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import clsgeo
+from clsgeo import _separability
+from clsgeo._batch import workers
+from clsgeo.proximal import ProximalViT, train
+
+from .conftest import gaussians
+
+DEVICES = [
+    pytest.param(name, marks=pytest.mark.skipif(not there, reason=f"no {name} device"))
+    for name, there in [("cuda", torch.cuda.is_available()), ("mps", torch.backends.mps.is_available())]
+]
+
+
+@pytest.mark.slow
+def test_a_script_needs_no_main_guard(tmp_path):
+    (tmp_path / "s.py").write_text(
+        "import clsgeo, numpy, torch\nthreads = torch.get_num_threads()\n"
+        "print(len(clsgeo.separability({k: numpy.random.rand(9, 2, 3) for k in 'abc'})), torch.get_num_threads() == threads)"
+    )
+    assert subprocess.run([sys.executable, tmp_path / "s.py"], capture_output=True, text=True).stdout == "6 True\n"
+
+
+@pytest.mark.slow
+def test_dask_equals_local_though_a_worker_is_killed(folder, tiny, monkeypatch, tmp_path):
+    from distributed import Client, LocalCluster
+
+    states = gaussians((20,) * 8, layers=3)
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+        remote = clsgeo.extract(folder, tiny, scheduler=cluster.scheduler_address)
+        monkeypatch.setenv("CLSGEO_CACHE", str(tmp_path / "other"))
+        np.testing.assert_allclose(remote.stack()[0], clsgeo.extract(folder, tiny).stack()[0], atol=1e-5)
+        victim, killed = min(client.run(os.getpid).values()), []
+
+        def with_a_death(*arguments):
+            for count, result in enumerate(workers.on_dask(*arguments)):
+                if count == 5 and not killed:
+                    killed.append(os.kill(victim, signal.SIGKILL))
+                yield result
+
+        monkeypatch.setattr(_separability, "on_dask", with_a_death)
+        for kernel in ("rbf_mixture", "rbf_shared"):
+            table = clsgeo.separability(states, kernel=kernel, scheduler=client)
+            pd.testing.assert_frame_equal(table, clsgeo.separability(states, kernel=kernel), check_exact=True)
+        assert killed
+
+
+def test_an_unreachable_scheduler(monkeypatch):
+    monkeypatch.setattr(workers, "CONNECT_SECONDS", 0.2)
+    with socket.socket() as reserved, pytest.raises(clsgeo.InputError, match="No Dask scheduler answers"):
+        reserved.bind(("127.0.0.1", 0))
+        clsgeo.separability(gaussians((5, 5)), scheduler=f"tcp://127.0.0.1:{reserved.getsockname()[1]}")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("n_bootstrap", [100, None])
+@pytest.mark.parametrize("kernel", _separability.KERNELS)
+def test_separability_on_a_device(device, kernel, n_bootstrap):
+    options = {"kernel": kernel, "n_bootstrap": n_bootstrap, "n_scales": [1], "thetas": [0.9], "confidence": 0.9}
+    there, here = (clsgeo.separability(gaussians((40, 30, 35)), device=d, **options) for d in (device, "cpu"))
+    pd.testing.assert_frame_equal(there, here, rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_rest_on_a_device(device, folder, tiny, monkeypatch, tmp_path):
+    def results(where):
+        monkeypatch.setenv("CLSGEO_CACHE", str(tmp_path / where))
+        states = clsgeo.extract(folder, tiny, device=where)
+        z, labels = states.stack()
+        model = ProximalViT(16, list(states), layer=clsgeo.ProximalLayer(learnable=True))
+        losses = train(model, z[:, -1], labels, n_steps=5, device=where).loss
+        return z, clsgeo.ClassEmbeddings(states, device=where).score(z), losses
+
+    for there, here, tolerance in zip(results(device), results("cpu"), [1e-4, 1e-3, 2e-2], strict=True):
+        np.testing.assert_allclose(there, here, atol=tolerance)
