@@ -17,7 +17,10 @@ def synthetic_states(n_classes: int, n: int, layers: int, width: int = 768, seed
     scale = (1 / np.sqrt(np.arange(1, width + 1))).astype(np.float32)
     means = np.random.default_rng(0).standard_normal((n_classes, layers, width), dtype=np.float32) * 0.3 * scale + 1
     rng = np.random.default_rng(seed + 1)
-    return {f"c{k:04}": rng.standard_normal((n, layers, width), dtype=np.float32) * scale + mean for k, mean in enumerate(means)}
+    return {
+        f"c{k:04}": rng.standard_normal((n, layers, width), dtype=np.float32) * scale + mean
+        for k, mean in enumerate(means)
+    }
 
 
 def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:

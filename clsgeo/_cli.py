@@ -1,5 +1,6 @@
 """The command line. It only parses, and imports the rest late so that --help is instant."""
 
+import io
 import sys
 import warnings
 from pathlib import Path
@@ -164,6 +165,8 @@ def main(arguments: list[str] | None = None) -> None:
     def brief(message: Any, category: type[Warning], *where: Any, **more: Any) -> str:
         return f"Note: {message}\n" if category is DataWarning else usual(message, category, *where, **more)
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class name may be outside the terminal's character set
+        sys.stdout.reconfigure(errors="backslashreplace")
     warnings.formatwarning = brief  # type: ignore[assignment]
     try:
         app(_paired(sys.argv[1:] if arguments is None else arguments), prog_name="clsgeo")

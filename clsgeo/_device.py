@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -31,12 +32,12 @@ def pick_device(device: str | torch.device, *, statistics: bool = False) -> torc
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
     """Turn TF32 off: its 10-bit mantissa ruins distances taken by matrix product."""
-    switches = [torch.backends.cuda.matmul, torch.backends.cudnn] if device.type == "cuda" else []
+    switches: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn] if device.type == "cuda" else []
     before = [switch.allow_tf32 for switch in switches]
     try:
         for switch in switches:
-            switch.allow_tf32 = False  # type: ignore[attr-defined]
+            switch.allow_tf32 = False
         yield
     finally:
         for switch, allowed in zip(switches, before, strict=True):
-            switch.allow_tf32 = allowed  # type: ignore[attr-defined]
+            switch.allow_tf32 = allowed

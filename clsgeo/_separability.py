@@ -145,17 +145,16 @@ def _table(parts: list[Columns], study: _Study, classes: list[str]) -> pd.DataFr
     order, labels = np.lexsort((b, a, columns["layer"])), pd.Index(classes)
     weights = columns["weights"][order]
     table = pd.DataFrame(
-        {
-            "layer": columns["layer"][order] + 1,
-            "class_a": labels[a[order]],
-            "class_b": labels[b[order]],
-            "kernel": study.settings.kernel,
-            **{name: columns[name][order] for name in ("mmd2", "snr", "theta", "rank", "sigma")},
-            "weights": [(1.0,)] * len(order) if weights.shape[1] == 1 else list(map(tuple, weights.tolist())),
-            "estimator": pd.Index(["exact", "blocks"])[(columns["n_blocks"][order] > 1).astype(int)],
-            **{name: columns[name][order] for name in ("ci_centre", "ci_low", "ci_high", "p_value") if name in columns},
-        }
+        {"layer": columns["layer"][order] + 1, "class_a": labels[a[order]], "class_b": labels[b[order]]}
     )
+    table["kernel"] = study.settings.kernel
+    for name in ("mmd2", "snr", "theta", "rank", "sigma"):
+        table[name] = columns[name][order]
+    table["weights"] = [(1.0,)] * len(order) if weights.shape[1] == 1 else list(map(tuple, weights.tolist()))
+    table["estimator"] = pd.Index(["exact", "blocks"])[(columns["n_blocks"][order] > 1).astype(int)]
+    for name in ("ci_centre", "ci_low", "ci_high", "p_value"):
+        if name in columns:
+            table[name] = columns[name][order]
     if "p_value" in table:
         table["p_adjusted"] = false_discovery_control(table["p_value"])
     return table

@@ -84,7 +84,8 @@ torch.testing.assert_close(kernel(x, y), rkhs.gaussian_kernel(x, y, 0.7))
 #
 # $$\langle K_x, K_y \rangle = K(x, y) \tag{1}$$
 #
-# $$\left\langle \sum_i \alpha_i K_{x_i}, \sum_j \beta_j K_{y_j} \right\rangle = \sum_{i,j} \alpha_i \beta_j K(x_i, y_j) \tag{3}$$
+# $$\left\langle \sum_i \alpha_i K_{x_i}, \sum_j \beta_j K_{y_j} \right\rangle =
+# \sum_{i,j} \alpha_i \beta_j K(x_i, y_j) \tag{3}$$
 #
 # With its limits added, this space is the *reproducing kernel Hilbert space* (RKHS) of $K$. The name comes from one
 # property: the inner product with a bump reproduces a function's value, $\langle f, K_x \rangle = f(x)$. By
@@ -98,9 +99,8 @@ alpha = torch.tensor(rng.normal(size=len(x)))
 norm = (alpha @ kernel(x, x) @ alpha).sqrt()  # Eq. 3
 
 assert torch.linalg.eigvalsh(kernel(x, x)).min() > -1e-9
-say(
-    f"‖f‖ is {norm:.1f}, and the largest |f| at any of our points is {(alpha @ kernel(x, torch.cat([x, y]))).abs().max():.1f}."
-)
+largest = (alpha @ kernel(x, torch.cat([x, y]))).abs().max()
+say(f"‖f‖ is {norm:.1f}, and the largest |f| at any of our points is {largest:.1f}.")
 
 # %% [markdown]
 # ## A distribution becomes a function
@@ -152,7 +152,8 @@ run.figure("witness", figure, "The embeddings of a blob (dots) and a ring (cross
 # Square the norm and multiply out, and only kernel values are left (Eq. 9): likeness within $p$, plus likeness within
 # $q$, minus twice the likeness across. To estimate it, average over pairs of *different* points:
 #
-# $$\widehat{\text{MMD}}^2 = \frac{\sum_{i \neq j} K(x_i, x_j)}{n(n-1)} + \frac{\sum_{i \neq j} K(y_i, y_j)}{m(m-1)} - \frac{2 \sum_{i,j} K(x_i, y_j)}{nm} \tag{10}$$
+# $$\widehat{\text{MMD}}^2 = \frac{\sum_{i \neq j} K(x_i, x_j)}{n(n-1)} + \frac{\sum_{i \neq j} K(y_i, y_j)}{m(m-1)} -
+# \frac{2 \sum_{i,j} K(x_i, y_j)}{nm} \tag{10}$$
 
 
 # %%

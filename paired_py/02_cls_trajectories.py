@@ -149,9 +149,7 @@ figure, (left, right) = plots.panels(2, size=(4.2, 2.8))
 sns.lineplot(scales[["norm", "median_distance"]], markers=True, ax=left).set(yscale="log", ylabel="length")
 sns.lineplot(scales.mean_cosine, marker="o", ax=right).set(ylabel="mean cosine between two states")
 run.figure("scale", figure, "The length of the states, their distance from each other, and their mean cosine.")
-say(
-    f"The median distance is {scales.median_distance.iloc[0]:.2g} at layer 1 and {scales.median_distance.iloc[-1]:.0f} at layer {depth}."
-)
+say(f"Median distance: {scales.median_distance[1]:.3g} at layer 1 and {scales.median_distance[depth]:.3g} at the end.")
 
 # %% [markdown]
 # No single bandwidth can suit layers whose distances differ by a large factor. The *median heuristic* sets $\sigma$
@@ -162,7 +160,8 @@ say(
 # Principal component analysis (PCA) sorts directions by their variance, $\lambda_1 \geq \lambda_2 \geq \dots$ The
 # *rank* for a threshold $\theta$ is the number needed to hold that share of the total:
 #
-# $$r_\theta = \min \left\{ r : \frac{\lambda_1 + \dots + \lambda_r}{\lambda_1 + \dots + \lambda_d} \geq \theta \right\} \tag{14}$$
+# $$r_\theta = \min \left\{ r : \frac{\lambda_1 + \dots + \lambda_r}{\lambda_1 + \dots + \lambda_d}
+# \geq \theta \right\} \tag{14}$$
 #
 # Try it on variances whose answer you can see: 6 and 3 out of 10 are exactly 90%.
 
@@ -199,9 +198,8 @@ sns.lineplot(ranks, palette="crest", markers=True, dashes=False, ax=axes[0]).set
 sns.lineplot(np.exp(shapes.entropy), marker="o", ax=axes[1]).set(ylabel="effective directions, exp(entropy)")
 sns.lineplot(shapes.eccentricity, marker="o", ax=axes[2]).set(ylim=(0, 1))
 run.figure("shape", figure, "How many directions the states use at each layer.")
-say(
-    f"90% of the variance takes {shapes['rank_0.9'].min():.0f} to {shapes['rank_0.9'].max():.0f} of the {c.shape[2]} directions."
-)
+fewest, most = shapes["rank_0.9"].agg(["min", "max"])
+say(f"90% of the variance takes {fewest:.0f} to {most:.0f} of the {c.shape[2]} directions.")
 
 # %% [markdown]
 # A rank can never exceed the number of images, so with a small sample the highest thresholds measure the sample as

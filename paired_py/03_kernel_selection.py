@@ -188,9 +188,8 @@ run.figure("weights", figure, "Projected gradient ascent beside the exact maximu
 mixtures = rng.dirichlet(np.full(5, 0.3), 3000)
 tried = pd.DataFrame({"mmd2": mixtures @ eta, "snr": [rkhs.snr(w, eta, q) for w in mixtures]})
 near = tried.snr >= tried.snr.max() - 0.1 * abs(tried.snr.max())
-say(
-    f"Mixtures within 10% of the best SNR report an MMD² from {tried.mmd2[near].min():.3f} to {tried.mmd2[near].max():.3f}."
-)
+low, high = tried.mmd2[near].agg(["min", "max"])
+say(f"Mixtures within 10% of the best SNR report an MMD² from {low:.3f} to {high:.3f}.")
 
 # %%
 figure, [ax] = plots.panels(1, size=(5.5, 3.2))
@@ -222,26 +221,20 @@ def select(theta):
 pd.DataFrame(map(select, thetas)).round({"mmd2": 3, "snr": 1})
 
 # %% [markdown]
-# `clsgeo.separability` does this for every pair and layer. Here is our cell under eight bootstrap seeds: the same
-# images each time.
+# `clsgeo.separability` does this for every pair and layer. Here is our pair at all layers, under eight bootstrap
+# seeds. The images are the same each time, so any gap between the lines is the bootstrap's doing.
 
 # %%
-pair = clsgeo.States({key: states[key][:, [t - 1]] for key in (a, b)}, units=states.units)
 options = {"thetas": thetas, "n_bootstrap": n_bootstrap, "device": device}
-cells = pd.concat(clsgeo.separability(pair, seed=seed + k, **options).assign(layer=t, seed=seed + k) for k in range(8))
-run.table("selection", cells, main=True)
-say(
-    f"SNR runs from {cells.snr.min():.1f} to {cells.snr.max():.1f}, and MMD² from {cells.mmd2.min():.3f} to {cells.mmd2.max():.3f}."
-)
+runs = [clsgeo.separability(states.select([a, b]), seed=s, **options).assign(seed=s) for s in range(seed, seed + 8)]
+run.table("selection", cells := pd.concat(runs, ignore_index=True), main=True)
 
 # %%
-figure, [ax] = plots.panels(1, size=(5.5, 3))
-rows = [f"{row.seed}: MMD² {row.mmd2:.3f}" for row in cells.itertuples()]
-sns.heatmap(
-    pd.DataFrame(cells.weights.tolist(), rows, factors), cmap="mako", vmin=0, vmax=1, cbar_kws={"label": "weight"}
-)
-ax.set(xlabel="bandwidth / median distance", ylabel="bootstrap seed")
-run.figure("seeds", figure, "The chosen weights, and the MMD² reported, under eight bootstrap seeds.")
+figure, axes = plots.panels(2, size=(4.4, 2.9))
+for ax, (column, label) in zip(axes, {"snr": "best SNR", "mmd2": "MMD² reported"}.items(), strict=True):
+    sns.lineplot(cells, x="layer", y=column, units="seed", estimator=None, alpha=0.6, ax=ax)
+    ax.set(ylabel=label, ylim=(min(0, cells[column].min()), None))
+run.figure("seeds", figure, "The best SNR, and the MMD² reported with it, under eight bootstrap seeds.")
 
 # %% [markdown]
 # ## Recap

@@ -153,6 +153,11 @@ run.table("growth", growth)
 growth.corrwith(growth.index.to_series(), method="spearman").round(2).to_frame("rank correlation with depth")
 
 # %% [markdown]
+# The kernels can disagree here. Cosine distances grow whenever the cloud widens beside its distance from the origin.
+# A Gaussian's bandwidth widens with the cloud, so it grows only if the classes move apart *relative to their own
+# spread*. Classes that already differ in their pixels, as the bundled silhouettes do, start far apart on that scale,
+# and need not show the growth that the paper reports for photographs.
+#
 # ## One class against the rest
 #
 # Figure 2 of the paper follows one row of $D_t$ through the layers. The bands are 95% intervals. A tuned value has
@@ -163,6 +168,9 @@ figure = plots.trajectories(table, anchor, palette)
 run.figure("trajectories", figure, f"MMD² from {states.names[anchor]} to each other class.", main=True)
 
 # %% [markdown]
+# On a linear axis, a large last layer flattens all the others. Cosine curves that look entangled may be as well
+# ordered as any: the section on groups, below, checks.
+#
 # These are the pairs that the last layer finds hardest to tell apart.
 
 # %%
@@ -224,9 +232,7 @@ figure = plots.heatmaps(
 )
 run.figure("first_separated", figure, "The first layer from which each pair stays separated.")
 first = onset[onset.kernel == "rbf_shared"].from_layer
-say(
-    f"With rbf_shared, {(first == 1).sum()} of {len(first)} pairs are separated throughout, and {(first > depth).sum()} never."
-)
+say(f"rbf_shared: {(first == 1).sum()} of {len(first)} pairs are always separated, and {(first > depth).sum()} never.")
 
 # %% [markdown]
 # Separation in the first layers need not mean understanding. Brightness, background and even the way the files were
@@ -349,9 +355,7 @@ def percentile_interval_holds_zero():
     return np.quantile(resampled, 0.025) <= 0
 
 
-say(
-    f"The percentile interval held the truth in {sum(percentile_interval_holds_zero() for _ in range(40))} of 40 trials."
-)
+say(f"The percentile interval held zero in {sum(percentile_interval_holds_zero() for _ in range(40))} of 40 trials.")
 
 # %% [markdown]
 # Everything so far assumes independent images. Several pictures of one patient, or one burst of a camera, are not.
@@ -372,9 +376,8 @@ for name, given in {"ignored": bursts, "named": named}.items():
 # %%
 shuffles = n_permutations or 999
 say(f"With {shuffles} shuffles the smallest p is {1 / (1 + shuffles):.2g}.")
-say(
-    f"At least {int(np.ceil(len(shared) / (1 + shuffles) / 0.05))} of these {len(shared)} cells must reach it for any to pass at 5%."
-)
+needed = np.ceil(len(shared) / (1 + shuffles) / 0.05)
+say(f"For any of these {len(shared)} cells to pass at 5%, at least {needed:.0f} must be discoveries together.")
 if n_permutations:
     print((table.p_adjusted <= 0.05).groupby(table.kernel, sort=False).mean().round(2).to_string(name=False))
 

@@ -167,7 +167,8 @@ def draw_top_two(ax, name, i):
         xlabel="layer",
         ylabel="score",
     )
-    ax.legend()
+    ax.set_ylim(top=ax.get_ylim()[1] + 0.25 * np.ptp(ax.get_ylim()))  # room for the legend
+    ax.legend(loc="upper center", ncols=2, fontsize="small", columnspacing=1)
 
 
 # %%
@@ -209,9 +210,8 @@ for ax, (name, values) in zip(axes, scores.items(), strict=True):
 palette.legend(figure)
 run.figure("all_classes", figure, "One image against every class. The thick line is its true class.")
 for name, values in scores.items():
-    say(
-        f"{name}: the true class leads from layer 2 on for {(values.argmax(2) == truth[:, None])[:, 1:].all(1).sum()} of {len(z)} queries."
-    )
+    leads = (values.argmax(2) == truth[:, None])[:, 1:].all(1)
+    say(f"{name}: the true class leads from layer 2 on for {leads.sum()} of {len(z)} queries.")
 
 # %% [markdown]
 # ## Does it break ties?
@@ -539,9 +539,8 @@ if queries:
 # %%
 for task, rows in results.groupby("task", sort=False):
     best, peaks = rows.loc[rows.auroc.idxmax()], rows.groupby("signal").auroc.max()
-    say(
-        f"Spotting {task}: {best.signal} {best.reading}, {best.auroc:.2f}. Softmax {peaks['softmax']:.2f}, cosine {peaks['cosine']:.2f}, mixture {peaks['mixture']:.2f}."
-    )
+    beside = ", ".join(f"{name} {peaks[name]:.2f}" for name in ("softmax", "cosine", "mixture"))
+    say(f"Spotting {task}: {best.signal} {best.reading}, {best.auroc:.2f} ({beside}).")
 
 # %% [markdown]
 # Our advice:

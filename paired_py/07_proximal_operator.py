@@ -61,7 +61,7 @@ def chain(ax, title, boxes, coloured):
         style = {"boxstyle": "round,pad=0.6", "facecolor": "#cfe5f3" if k in coloured else "0.95", "edgecolor": "0.4"}
         ax.text(k, 0, text, ha="center", va="center", bbox=style)
         if k:
-            ax.annotate("", (k - 0.39, 0), (k - 0.61, 0), arrowprops={"arrowstyle": "->"})
+            ax.annotate("", (k - 0.38, 0), (k - 0.62, 0), arrowprops={"arrowstyle": "->", "color": "k"})
     ax.set(xlim=(-0.5, len(boxes) - 0.5), ylim=(-1, 1), title=title)
     ax.set_axis_off()
 
@@ -81,7 +81,7 @@ chain(
     ],
     [4],
 )
-step = "gradient step (Z, γ{0}, R{0})\nthen threshold"
+step = "gradient step\nwith Z, γ{0}, R{0};\nthreshold"
 chain(
     bottom,
     "inside the layer",
@@ -279,9 +279,8 @@ for ax, (column, label) in zip(
     ax.set(xscale="log", title=label, ylabel="share")
 run.figure("mixing", figure, "How much the layer mixes, and with whom, against its number of steps.")
 now = mixing(real, real_labels, n_iterations)
-say(
-    f"After {n_iterations} steps, {now['on_others']:.0%} of the weight on real tokens goes to other images, and {now['within_class']:.0%} of that to the same class."
-)
+say(f"After {n_iterations} steps on real tokens, {now['on_others']:.0%} of the weight goes to other images.")
+say(f"Of that, {now['within_class']:.0%} stays within the class.")
 
 # %% [markdown]
 # Whatever weight crosses between classes blurs them together. Whether the layer helps will depend on who else is in

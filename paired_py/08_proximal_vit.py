@@ -35,7 +35,7 @@ n_iterations = 10  # steps of the fixed layer; the learnable one gets half
 sparsity = 0.1  # λ, as a share of the tokens' mean squared norm
 n_steps = 150  # training steps on the frozen backbone
 learning_rates = [0.001, 0.003, 0.01]  # tried on the validation images
-n_tuning_steps = 8  # end-to-end training steps; 0 skips that part
+n_tuning_steps = 4  # end-to-end training steps; 0 skips that part
 train_image_size = 32  # the image size for end-to-end training; None for the model's own
 trainable_blocks = "all"  # or how many of the last blocks to train
 backbone_learning_rate = 0.00003  # for end-to-end training
@@ -101,10 +101,10 @@ class NeighbourMean(torch.nn.Module):
 proximal = partial(ProximalLayer, n_iterations=n_iterations, sparsity=sparsity, batch_size=batch_size)
 layers = {
     "ViT": None,
-    "+Prox": proximal(),
-    "+LearnableProx": proximal(learnable=True, n_iterations=max(1, n_iterations // 2)),
+    "ViT+Prox": proximal(),
+    "ViT+LearnableProx": proximal(learnable=True, n_iterations=max(1, n_iterations // 2)),
 }
-entrants = layers | {"+neighbour mean": NeighbourMean()}
+entrants = layers | {"ViT+neighbours": NeighbourMean()}
 
 # %% [markdown]
 # All get the same head, starting from zero, the same shuffled training batches and the same schedule.
@@ -316,12 +316,16 @@ def fine_tune(name, s):
         vit, tokens["pool"][rows], labels[rows], n_steps=n_steps, learning_rate=rates[name], **options
     )  # states skip the backbone
     results = [(name, s, "frozen", o, score(vit, (tokens["test"], test[1]), s, o)) for o in orders]
-    options |= {"n_steps": n_tuning_steps, "n_validations": 4, "checkpoint_dir": checkpoint_dir}
+    options |= {
+        "n_steps": n_tuning_steps,
+        "n_validations": min(10, max(1, n_tuning_steps // 2)),
+        "checkpoint_dir": checkpoint_dir,
+    }
     options |= {"learning_rate": rates[name] / 10, "backbone_learning_rate": backbone_learning_rate}
     curve = train(vit, pixels["pool"][rows], labels[rows], validation=(pixels["pool"][~rows], labels[~rows]), **options)
     tuned = in_batches(vit.states, pixels["test"])  # below the layer, the order of the batch cannot matter
     if checkpoint_dir:
-        vit.save(Path(checkpoint_dir) / f"{name.lstrip('+')}-seed{s}.safetensors")
+        vit.save(Path(checkpoint_dir) / f"{name}-seed{s}.safetensors")
     results += [(name, s, "end to end", o, score(vit, (tuned, test[1]), s, o)) for o in orders]
     return results, curve.assign(configuration=name, seed=s)
 

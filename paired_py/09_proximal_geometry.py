@@ -70,8 +70,8 @@ palette, keys = plots.Palette(pool), np.array(list(pool))
 layer = partial(clsgeo.ProximalLayer, n_iterations=n_iterations, sparsity=sparsity, batch_size=batch_size)
 layers = {
     "ViT": None,
-    "+Prox": layer(),
-    "+LearnableProx": layer(learnable=True, n_iterations=max(1, n_iterations // 2)),
+    "ViT+Prox": layer(),
+    "ViT+LearnableProx": layer(learnable=True, n_iterations=max(1, n_iterations // 2)),
 }
 
 
@@ -184,12 +184,13 @@ run.figure("geometry", figure, "Four measures of separation before and after the
 # %%
 means = geometry.groupby(names[:2])[columns].mean()
 for order in ("shuffled", "sorted"):
-    ratio = means.loc[order, "+Prox"] / means.loc[order, "ViT"]
-    say(
-        f"On {order} batches the fixed layer multiplies the Wasserstein distance by {ratio.wasserstein:.2f}, the relative distance by {ratio.relative:.2f} and MMD² by {ratio.mmd2:.2f}."
-    )
+    ratio = means.loc[order, "ViT+Prox"] / means.loc[order, "ViT"]
+    say(f"ViT+Prox over ViT, {order} batches: " + ", ".join(f"{name} × {value:.2f}" for name, value in ratio.items()))
 
 # %% [markdown]
+# A Wasserstein ratio below 1 is the opposite of the paper's Figures 4 and 5. On a frozen backbone it is what to
+# expect, since the layer shrinks and averages its tokens. The three measures that ignore scale are the fairer test.
+#
 # Tighter classes do not guarantee better predictions. Averaging pulls every token towards its neighbours, and a token
 # whose neighbours are of the wrong class is pulled firmly into the wrong cluster. All these measures are averages,
 # which can improve while the few images near a boundary, the ones that decide accuracy, do not. After mixing, the

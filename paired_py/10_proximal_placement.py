@@ -224,9 +224,7 @@ run.figure(
 for order, part in table[table.variant == "as in the paper"].groupby("order", sort=False):
     means = part.groupby("after", sort=False).accuracy.mean().round(6)
     best = means.drop("none").idxmax()
-    say(
-        f"On {order} batches the best placement is after {best}, at {means[best]:.1f}%; with no layer, {means['none']:.1f}%."
-    )
+    say(f"Best on {order} batches: after {best}, at {means[best]:.1f}%. With no layer, {means['none']:.1f}%.")
 
 # %% [markdown]
 # An early layer can erase nearly all that sets one [CLS] apart from another and still cost little. The patch tokens

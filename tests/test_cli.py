@@ -139,7 +139,8 @@ def test_every_notebook_takes_a_users_folder(notebook, tiny, tmp_path):
 def test_a_sweep_survives_failures_and_redoes_only_what_changed(folder, tiny, tmp_path, capsys):
     (tmp_path / "s.yaml").write_text(
         f"notebooks: 03\nparameters: {{data: images, model: '{tiny}'}}\n"
-        "runs:\n- {name: ../a, classes: [cat, dog]}\n- {name: bad, classes: [cat, emu]}\n- {name: c, classes: [cat, owl]}"
+        "runs:\n- {name: ../a, classes: [cat, dog]}\n"
+        "- {name: bad, classes: [cat, emu]}\n- {name: c, classes: [cat, owl]}"
     )
 
     def outcomes():

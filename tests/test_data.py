@@ -102,6 +102,11 @@ def test_tables_however_saved(folder, separator, encoding):
     assert data.counts() == EXPECTED and [item.unit for item in data._items] == ["p1", "p1", "p2", "p3"]
 
 
+def test_a_split_however_typed(folder):
+    table = write(folder / "t.csv", "path,label,split\ncat/0.png,a,Train.\ncat/1.png,a,ｔｒａｉｎ\ncat/2.png,a,Valid")
+    assert (open_dataset(table).counts(), open_dataset(table).splits) == ({"a": 2}, ["train", "val"])
+
+
 def test_spreadsheet(folder):
     book = openpyxl.Workbook()
     sheet = book.create_sheet("second")
@@ -127,7 +132,7 @@ def test_manifests_extend_merge_alias_and_group(folder, tmp_path):
     )
     (tmp_path / "sub").mkdir()
     child = write(
-        tmp_path / "sub/pets.yaml", "extends: ..\\base.yaml\r\nclasses:\r\n\tno: owl\r\n\t007: [kitty, dog]", "utf-16"
+        tmp_path / "sub/pets.yaml", "extends:\xa0..\\base.yaml\r\nclasses:\r\n\tno: owl\r\n\t007: [kitty, dog]", "utf-16"
     )
     data = open_dataset(child)
     assert list(data.counts().items()) == [("no", 6), ("007", 12)]
@@ -165,7 +170,7 @@ def test_imagenet_names(tmp_path):
     data = open_dataset(tmp_path, classes=["Beagle", 15, "n02012849"])
     assert data.names == {"n02088364": "beagle", "n01558993": "robin", "n02012849": "crane"}
     assert len(set(open_dataset(tmp_path).names.values())) == 4
-    with pytest.raises(InputError, match="ambiguous.*134.*517"):
+    with pytest.raises(InputError, match=r"ambiguous.*134.*517"):
         open_dataset(tmp_path, classes="crane")
     with pytest.raises(InputError, match="Did you mean 'beagle'"):
         open_dataset(tmp_path, classes="beagel")

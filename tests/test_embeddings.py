@@ -68,7 +68,7 @@ def test_prediction_sets_cover():
 
 def test_too_few_calibration_images_warn():
     embeddings = ClassEmbeddings(STATES).calibrate(gaussians((9, 8, 9), layers=3, seed=3))
-    with pytest.warns(DataWarning, match="needs 9 .* 'b' will be in every set"):
+    with pytest.warns(DataWarning, match=r"needs 9 .* 'b' will be in every set"):
         assert embeddings.prediction_sets(QUERIES + 50, level=0.9).tolist() == [[False, True, False]] * 7
 
 

@@ -184,7 +184,7 @@ def test_save_load_and_predict(backbone, tmp_path, tiny):
 
 
 def test_divergence_stops_training():
-    with pytest.raises(InputError, match="diverged.*learning rate"):
+    with pytest.raises(InputError, match=r"diverged.*learning rate"):
         train(
             ProximalViT(12, "ab", layer=ProximalLayer(learnable=True)),
             tokens().float(),

@@ -132,7 +132,7 @@ def test_a_lasting_fault_is_an_error_and_no_skipped_image(server, tiny):
 
 def test_gated(server):
     server.files, server.gated = {"data/train-0.parquet": shard([0])}, True
-    with pytest.raises(InputError, match="gated.*hf auth login"):
+    with pytest.raises(InputError, match=r"gated.*hf auth login"):
         open_dataset("imagenet-official")
 
 
@@ -151,5 +151,5 @@ def test_archive_by_url(server, folder, tmp_path):
 def test_no_network_and_no_cached_model(folder, monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-    with pytest.raises(InputError, match="could not be downloaded.*model=FOLDER"):
+    with pytest.raises(InputError, match=r"could not be downloaded.*model=FOLDER"):
         clsgeo.extract(folder)

@@ -28,7 +28,8 @@ DEVICES = [
 def test_a_script_needs_no_main_guard(tmp_path):
     (tmp_path / "s.py").write_text(
         "import clsgeo, numpy, torch\nthreads = torch.get_num_threads()\n"
-        "print(len(clsgeo.separability({k: numpy.random.rand(9, 2, 3) for k in 'abc'})), torch.get_num_threads() == threads)"
+        "table = clsgeo.separability({k: numpy.random.rand(9, 2, 3) for k in 'abc'})\n"
+        "print(len(table), torch.get_num_threads() == threads)"
     )
     assert subprocess.run([sys.executable, tmp_path / "s.py"], capture_output=True, text=True).stdout == "6 True\n"
 

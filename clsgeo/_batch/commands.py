@@ -70,7 +70,7 @@ def inspect(data: str, classes: str | None, decode: bool | None) -> None:
     for names in duplicates:
         wanted = set(names)
         items = [item for item in dataset._items if item.name in wanted]
-        spans = {"classes": {item.label for item in items}, "splits": {item.split for item in items}}
+        spans: dict[str, set] = {"classes": {item.label for item in items}, "splits": {item.split for item in items}}
         across = " and ".join(kind for kind, values in spans.items() if len(values) > 1)
         lines.append(f"  {f'across {across}' if across else 'within a class'}: {listing(names, len(names))}")
     print(*sorted(lines), sep="\n")

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
@@ -90,7 +90,10 @@ def on_dask(function: Callable[[Any, Any], Any], shared: Any, tasks: Iterable[An
         def submit(task: Any) -> Any:
             return client.submit(_on_worker, function, copy, task, pure=False)
 
-        yield from _windowed(submit, distributed.wait, tasks, window)
+        try:
+            yield from _windowed(submit, distributed.wait, tasks, window)
+        except (CancelledError, distributed.KilledWorker) as error:
+            raise InputError("All Dask workers were lost. Check their memory, and run again, which resumes.") from error
 
 
 def flops_per_second(device: torch.device) -> float:

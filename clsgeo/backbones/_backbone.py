@@ -1,6 +1,7 @@
 """What the rest of the library needs from a Vision Transformer."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -97,13 +98,20 @@ class Backbone(nn.Module):
     def _logits(self, tokens: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def _named_by_content(self) -> dict[str, nn.Parameter]:
+        """Each weight under its block's number and a hash of its values. Libraries rename and reorder theirs."""
+        block_of = {id(weight): t for t, block in enumerate(self._blocks, 1) for weight in block.parameters()}
+        named, seen = {}, Counter[str]()
+        for name, weight in self._model.named_parameters():
+            if "pooler" not in name and "mask_token" not in name:
+                values = hashlib.sha256(weight.detach().cpu().contiguous().numpy().data).hexdigest()[:24]
+                seen[key := f"{block_of.get(id(weight), 0)}-{values}"] += 1
+                named[f"{key}-{seen[key]}"] = weight
+        return named
+
     def _weights_digest(self) -> str:
         """A hash of what the model computes, whether it came from a file or as a module."""
-        weights = hashlib.sha256()
-        for name, tensor in self._model.state_dict().items():
-            if "pooler" not in name and "mask_token" not in name:
-                weights.update(tensor.detach().cpu().contiguous().numpy().data)
-        return digest(weights.hexdigest(), self._settings)
+        return digest(sorted(self._named_by_content()), self._settings)
 
 
 def leading_tokens(parts: BlockParts, tokens: Tensor, count: int) -> Tensor:

@@ -27,7 +27,10 @@ class TimmBackbone(Backbone):
         if image_size:
             self._model.set_input_size(img_size=(image_size, image_size))
         self.width, self._patch_size = self._model.embed_dim, self._model.patch_embed.patch_size[0]
-        self._settings = ["timm", repr(model), self._model.blocks[0].attn.num_heads, self._model.global_pool]
+        block = self._model.blocks[0]
+        activation = type(getattr(block.mlp, "act", None)).__name__ if hasattr(block, "mlp") else None
+        heads, eps = getattr(block, "attn", block).num_heads, getattr(self._norm, "eps", None)
+        self._settings = ["timm", heads, eps, activation, self._model.global_pool]
         n_outputs = getattr(self._model.head, "out_features", 0)
         names = getattr(model, "pretrained_cfg", {}).get("label_names") or []
         if len(names) != n_outputs:
@@ -79,6 +82,7 @@ def hub_id(architecture: str) -> str:
 
 
 def _read_weights(file: Path) -> dict[str, Tensor]:
+    weights: Any
     try:
         weights = load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
     except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError) as error:

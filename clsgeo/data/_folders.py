@@ -87,7 +87,8 @@ def from_folder(folder: Path) -> Source:
 
 def from_list(entries: Iterable[object]) -> Source:
     """Unlabelled images in the order given: files, folders of them, or Pillow images."""
-    items, skipped = [], {}
+    items: list[Item] = []
+    skipped: dict[str, str] = {}
     for index, entry in enumerate(entries):
         if isinstance(entry, Image.Image):
             items.append(Item(f"image {index}", UNLABELLED, partial(encode, entry)))

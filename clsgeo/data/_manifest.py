@@ -20,8 +20,8 @@ class Location(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     path: str | None = None
-    url: str | None = Field(None, pattern="^https?://")
-    sha256: str | None = Field(None, pattern="^[0-9a-fA-F]{64}$")
+    url: str | None = Field(default=None, pattern="^https?://")
+    sha256: str | None = Field(default=None, pattern="^[0-9a-fA-F]{64}$")
     hub: str | None = None
     revision: str | None = None
     config: str | None = None

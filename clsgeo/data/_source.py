@@ -1,5 +1,6 @@
 """What every kind of source gives: a list of files, each with a label."""
 
+import unicodedata
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,7 +14,7 @@ SPLITS |= {"val": "val", "valid": "val", "validation": "val", "dev": "val"}
 
 
 def split_name(text: str) -> str:
-    return SPLITS.get(text.casefold(), text)
+    return SPLITS.get(unicodedata.normalize("NFKC", text).casefold().rstrip("."), text)
 
 
 @dataclass(frozen=True)

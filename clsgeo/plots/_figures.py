@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 from scipy.cluster import hierarchy
 
 from ._style import MOST_LABELS, Palette, panels, plain
@@ -61,7 +61,7 @@ def heatmaps(
     columns = min(len(parts), 6 if len(parts) > 16 else columns)
     figure, axes = panels(len(parts), columns=columns, size=(side + 1.4 / columns, side + 0.9 * columns / len(parts)))
     for k, (ax, (title, rows)) in enumerate(zip(axes, parts, strict=True)):
-        matrix = np.ma.masked_where(np.eye(len(classes)), square(rows, classes, value).clip(norm.vmin))
+        matrix = np.ma.masked_where(np.eye(len(classes), dtype=bool), square(rows, classes, value).clip(norm.vmin or 0))
         image = ax.imshow(matrix, cmap="mako", norm=norm, interpolation="none")
         ax.set(title=f"layer {title}" if by == "layer" else plain(title), facecolor="0.1", xticks=[], yticks=[])
         ax.spines[:].set_visible(False)
@@ -74,7 +74,9 @@ def heatmaps(
         _boxes(ax, palette._coarse_groups, classes, _COARSE_GROUP)
     if not labelled:
         figure.supxlabel(f"{len(classes)} classes, in one order along both axes")
-    figure.colorbar(image, ax=list(axes), label=label, shrink=0.7, aspect=30)
+    ticks = LogLocator(subs=(1, 2, 5)) if isinstance(norm, LogNorm) else None
+    bar = figure.colorbar(image, ax=list(axes), label=label, shrink=0.7, aspect=30, ticks=ticks, format="%g")
+    bar.minorticks_off()
     return figure
 
 

@@ -67,6 +67,8 @@ def panels(
     figure, axes = plt.subplots(rows, columns, figsize=figsize, squeeze=False, layout="constrained", **shared)
     for spare in axes.flat[count:]:
         spare.remove()
+    for ax in axes.flat[:count]:  # no steps of 2.5: layers are whole numbers
+        ax.locator_params("x", steps=[1, 2, 5, 10])
     return figure, axes.flat[:count]
 
 
@@ -88,7 +90,7 @@ class Palette:
         families = [*states.groups.values(), *([key] for key in states if key not in grouped)]
         coarse = {key: keys for keys in states.coarse_groups.values() for key in keys}
         place = {key: i for i, keys in enumerate(families) for key in keys}
-        together = sorted(families, key=lambda keys: min(place[key] for key in coarse.get(keys[0], keys)))
+        together = sorted(families, key=lambda keys: min(place[key] for key in coarse.get(keys[0]) or keys))
         self.classes = [key for keys in together for key in keys] if order is None else list(order)
         self.names = {key: plain(n if len(n) <= 28 else f"{n[:15]}…{n[-12:]}") for key, n in states.names.items()}
         hues = _HUES if len(families) <= len(_HUES) else sns.color_palette("husl", len(families))

@@ -49,19 +49,22 @@ class ProximalViT(nn.Module):
         places = [] if layer is None else [depth] if after is None else sorted({int(t) for t in after})
         self.classes, self._depth, self._places = list(classes), depth, places
         self._trainable, self._recompute = trainable_blocks, recompute
-        self._backbone: Any = None if isinstance(backbone, int) else copy.deepcopy(backbone) if trained else backbone
+        self._backbone: Any
+        self._backbone = None if isinstance(backbone, int) else copy.deepcopy(backbone) if trained else backbone
         self.layers = nn.ModuleDict({str(t): copy.deepcopy(layer) for t in places if layer is not None})
         self.classifier = nn.Linear(width, len(self.classes))
         nn.init.zeros_(self.classifier.weight)  # so that every configuration starts from the same head
         nn.init.zeros_(self.classifier.bias)
         self.n_frozen = min([depth - trained, *places])
         """How many blocks come before anything that learns or mixes."""
-        self._origin = None
+        self._origin: str | None = None
+        self._tuned: dict[str, nn.Parameter] = {}  # under the names that they had before training
         if trained:
-            self._origin = self._backbone._weights_digest()
-            last = [*self._backbone._blocks[depth - trained :], self._backbone._norm]
-            for part in [self._backbone] if trainable_blocks == "all" else last:
+            ours: Any = self._backbone
+            self._origin, last = ours._weights_digest(), [*ours._blocks[depth - trained :], ours._norm]
+            for part in [ours] if trainable_blocks == "all" else last:
                 part.requires_grad_(True)
+            self._tuned = {name: weight for name, weight in ours._named_by_content().items() if weight.requires_grad}
 
     def train(self, mode: bool = True) -> Self:
         """The backbone stays in evaluation mode: its dropout would be noise on the tokens that the layer mixes."""
@@ -112,10 +115,8 @@ class ProximalViT(nn.Module):
         return self._backbone.pixels(image.convert("RGB") for image in images)
 
     def _learned(self) -> dict[str, Tensor]:
-        """Everything but the frozen weights. The backbone's go by position, since libraries rename them."""
-        ours = {name: p for name, p in self.named_parameters() if not name.startswith("_backbone")}
-        theirs = self._backbone.parameters() if self._backbone is not None else ()
-        return ours | {f"backbone.{i}": p for i, p in enumerate(theirs) if p.requires_grad}
+        """Everything but the frozen weights."""
+        return {name: p for name, p in self.named_parameters() if not name.startswith("_backbone")} | self._tuned
 
     def save(self, path: _stored.PathLike) -> None:
         """Write what was learned, and how to find the rest, as safetensors."""

@@ -17,6 +17,7 @@ from .._device import pick_device
 from .._errors import InputError, unknown, whole
 from .._files import digest
 from .._progress import progress
+from ._layer import ProximalLayer
 
 ORDERS = ("shuffled", "sorted", "single")
 CHECKPOINT_SECONDS = 60.0
@@ -163,7 +164,7 @@ def train(
     validate_after = set(np.linspace(0, n_steps, n_validations + 1).round().astype(int)[1:])
     checkpoint = None
     if checkpoint_dir is not None:
-        layers = [(name, part.extra_repr()) for name, part in model.named_modules() if not name.startswith("_backbone")]
+        layers = {name: part._settings() for name, part in model.named_modules() if isinstance(part, ProximalLayer)}
         settings = [
             layers,
             len(optimiser.param_groups),

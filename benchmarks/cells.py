@@ -1,0 +1,51 @@
+"""The tuned mixture at the paper's size: 11 classes of 700, 12 layers, width 768, 4 thresholds, 5 scales."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+
+import clsgeo
+from clsgeo.rkhs._samples import Pair, Sample
+
+from . import literal
+from .common import Row, peak_gigabytes, product_rate, synthetic_states, timed
+
+THETAS = (0.90, 0.95, 0.97, 0.99)
+
+
+def _least_flops(rank: float, n_bootstrap: int | None, n: int = 1400, d: int = 768) -> float:
+    """Eigenvectors (14d³/3), projection, half a Gram matrix, and half of each of 20 kernels times the resamples."""
+    return 14 * d**3 / 3 + 2 * n * d * rank + n**2 * rank + 20 * n**2 * (n_bootstrap or 5)
+
+
+def measure() -> Iterator[Row]:
+    states = synthetic_states(11, 700, 12)
+    names = list(states)[:2]
+    pair = Pair(*(Sample(name, torch.zeros(1, 700, 1)) for name in names))
+    resamples = [(np.repeat(range(700), c[:700]), np.repeat(range(700), c[700:])) for c in pair.counts(100, 0).T[1:]]
+    rank = literal.fit_pca(np.vstack([states[name][:, 0] for name in names]), THETAS[-1])[1].shape[1]
+    # A literal cell before, between and after the studies, so that a change in the machine's speed hits both sides.
+    slow, fast, rates = [], {}, []
+    for layer, n_bootstrap in enumerate([100, None, 0]):
+        x, y = (states[name][:, layer] for name in names)
+        slow.append(timed(partial(literal.cell, x, y, "rbf_mixture", THETAS, 5, resamples)))
+        rates.append(product_rate())
+        if n_bootstrap != 0:
+            fast[n_bootstrap] = timed(partial(clsgeo.separability, states, n_bootstrap=n_bootstrap))
+    ours = fast[100][1].groupby("layer").first().mmd2
+    np.testing.assert_allclose(ours[:3], [cell["mmd2"] for _, cell in slow], rtol=1e-3)
+    baseline, rate = np.mean([seconds for seconds, _ in slow]), np.mean(rates)
+    yield {"path": "literal, B = 100", "seconds_a_cell": baseline, "seconds_660_cells": 660 * baseline, "speedup": 1}
+    for n_bootstrap, (seconds, table) in fast.items():
+        cell = seconds / len(table)
+        yield {
+            "path": "clsgeo, B = 100" if n_bootstrap else "clsgeo, closed form",
+            "seconds_a_cell": cell,
+            "seconds_660_cells": seconds,
+            "speedup": baseline / cell,
+            "share_of_product_rate": _least_flops(rank, n_bootstrap) / cell / rate,
+            "product_gflops": rate / 1e9,
+            "peak_gb": peak_gigabytes(),
+        }

@@ -1,0 +1,98 @@
+"""The pairing of notebooks/ with paired_py/, and the full tables behind the printed numbers."""
+
+import ast
+import re
+from importlib import import_module
+from pathlib import Path
+
+import jupytext
+import nbformat
+import numpy as np
+import pandas as pd
+import papermill
+import pytest
+
+from clsgeo._batch.parameters import find_notebooks, parse
+
+from .refresh import ROOT, TIMINGS
+
+NOTEBOOKS = find_notebooks()
+each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda notebook: notebook.name)
+EXPECTED = sorted((ROOT / "tests" / "expected").glob("*/*.csv"))
+# Counts of images: another CPU's rounding may move one or two across a boundary.
+COUNTED = {"accuracy": 0.01, "validation_accuracy": 0.02, "auroc": 0.005, "low": 0.01, "high": 0.01, "risk": 0.01}
+
+
+def committed(notebook):
+    return ROOT / "notebooks" / f"{notebook.name}.ipynb"
+
+
+def test_every_file_has_its_twin():
+    stems = [
+        {path.stem for path in (ROOT / folder).glob(pattern)}
+        for folder, pattern in [("notebooks", "*.ipynb"), ("paired_py", "*.py")]
+    ]
+    assert stems[0] == stems[1] == {notebook.name for notebook in NOTEBOOKS} == {path.parent.name for path in EXPECTED}
+
+
+@each_notebook
+def test_twins_have_the_same_cells_and_all_have_run(notebook):
+    executed, source = nbformat.read(committed(notebook), 4), jupytext.read(notebook.path)
+    ours, theirs = (
+        [(c.cell_type, c.source, c.metadata.get("tags", [])) for c in nb.cells] for nb in (executed, source)
+    )
+    assert ours == theirs, "run: make notebooks"
+    code = [cell for cell in executed.cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))  # nbval skips cells without one
+    assert not [
+        out for cell in code for out in cell.outputs if out.get("name") == "stderr" or out.output_type == "error"
+    ]
+    assert executed.metadata.kernelspec.name == "python3" and "NBVAL_" not in notebook.path.read_text()
+
+
+@each_notebook
+def test_papermill_sees_the_same_parameters(notebook):
+    seen = papermill.inspect_notebook(str(committed(notebook)))
+    assert {name: about["help"] for name, about in seen.items()} == {
+        name: p.help for name, p in notebook.parameters.items()
+    }
+    assert all(parse(name, p.default) == p.default for name, p in notebook.parameters.items())
+
+
+@each_notebook
+def test_only_public_names_are_used(notebook):
+    text = notebook.path.read_text()
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("clsgeo"):
+            public = {*import_module(node.module).__all__, "plots", "rkhs", "proximal"}
+            assert "._" not in node.module and {alias.name for alias in node.names} <= public
+    assert not re.search(r"\w\._[a-z]", text)
+
+
+@pytest.mark.tables
+@pytest.mark.parametrize("file", EXPECTED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_table_is_unchanged(file: Path):
+    written = ROOT / "build" / "results" / file.parent.name
+    if not written.exists():
+        pytest.skip("make regression writes the tables first")
+    assert {path.name for path in written.glob("*.csv")} - TIMINGS == {path.name for path in file.parent.iterdir()}
+    expected, actual = pd.read_csv(file), pd.read_csv(written / file.name)
+    assert list(actual) == list(expected) and len(actual) == len(expected)
+    differs = pd.DataFrame(index=expected.index)
+    for name, column in expected.items():
+        if name == "weights":
+            differs[name] = [
+                not np.allclose(*map(ast.literal_eval, pair), atol=0.01)
+                for pair in zip(actual[name], column, strict=True)
+            ]
+        elif pd.api.types.is_float_dtype(column):
+            slack = COUNTED.get(name, 1e-6) * (100 if name == "accuracy" and column.max() > 1 else 1)
+            differs[name] = ~np.isclose(actual[name], column, rtol=1e-3, atol=slack, equal_nan=True)
+        else:
+            differs[name] = actual[name] != column
+    if "weights" in expected:  # an argmax over a flat objective may flip in a rare cell, but not the objective itself
+        flipped = (
+            differs.any(axis=1) & expected.kernel.str.contains("mixture") & np.isclose(actual.snr, expected.snr, 0.01)
+        )
+        differs = differs[~flipped] if flipped.mean() <= 0.01 else differs
+    assert not differs.any(axis=None), f"{differs.sum()[differs.any()].to_dict()} values differ"
