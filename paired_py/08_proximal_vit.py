@@ -123,7 +123,8 @@ def score(head, data, s, order="shuffled", size=batch_size):
 
 
 # %% [markdown]
-# Each configuration gets the learning rate that does best on validation, with shuffled batches.
+# Each configuration gets the learning rate that does best on validation, with shuffled batches. The matrices $R_k$
+# always learn ten times more slowly than the head.
 
 # %%
 heads = {
@@ -195,7 +196,7 @@ def curves(rows, x, label):
     figure, axes = plots.panels(rows.order.nunique(), size=(4.2, 3), sharey=True)
     for ax, (order, part) in zip(axes, rows.groupby("order", sort=False), strict=True):
         style = {"hue": "configuration", "style": "configuration", "markers": True, "errorbar": "sd"}
-        sns.lineplot(part, x=x, y="accuracy", legend=ax is axes[0], ax=ax, **style)
+        sns.lineplot(part, x=x, y="accuracy", legend=ax is axes[-1], ax=ax, **style)
         ax.set(xscale="log", xlabel=label, ylabel="test accuracy, %", title=f"{order} test batches")
         ax.set_xticks(part[x].unique(), part[x].unique())
         ax.minorticks_off()

@@ -25,14 +25,14 @@
 data = "fashion-mnist"  # a manifest, folder, archive, label table or file of states
 classes = None  # the classes to use, in order; all by default
 model = "google/vit-base-patch16-224"  # a Hub id or a local folder
-n_per_class = 26  # training images a class; None for all
-n_test_per_class = 12  # held-out images a class; None for all
+n_per_class = 20  # training images a class; None for all
+n_test_per_class = 10  # held-out images a class; None for all
 n_seeds = 2  # repeats of every training run
 batch_size = 64  # images that the layer mixes
 n_iterations = 10  # steps of the fixed layer; the learnable one gets half
 sparsity = 0.1  # λ, as a share of the tokens' mean squared norm
-n_steps = 150  # training steps for the head alone
-n_tuning_steps = 2  # further steps for the head and the layers together
+n_steps = 150  # training steps for the head
+n_tuning_steps = 1  # further steps through the frozen blocks, for all the layers
 image_size = 32  # the side of the square that the model sees; None for its own
 revision = None  # the model's Hub revision
 preprocess = None  # for a model that carries no preprocessing
@@ -48,6 +48,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import seaborn as sns
+import torch
 
 from clsgeo import ProximalLayer, plots
 from clsgeo.notebook import Run, say
@@ -144,15 +145,19 @@ run.figure("spread", figure, "How much of the raw [CLS] tokens' spread one untra
 # %% [markdown]
 # ## Training each placement
 #
-# Each placement gets its own head. We first fit the head to the features that come out with the layers in place. Then
-# the head and the layers train together, with gradients passing back through the frozen blocks between them.
+# Each placement gets its own head. We run the training images through the blocks once, with the layers in place, and
+# train what comes after the last block on the result. Then all the layers train with the head, as gradients pass back
+# through the frozen blocks between them. That stage is slow, so the default is a token step: raise `n_tuning_steps`
+# to let the inner layers learn.
 
 
 # %%
 def fit(blocks, keep_mean, s):
     vit = ProximalViT(backbone, list(pool), layer=make_layer(keep_mean), after=blocks)
     tokens, options = tokens_after(vit.n_frozen)[0], {"batch_size": batch_size, "seed": s}
-    train(vit.classifier, in_batches(vit.features, tokens, **options), labels, n_steps=n_steps, device="cpu", **options)
+    top = torch.nn.Sequential(*(layer for t, layer in vit.layers.items() if int(t) == backbone.depth), vit.classifier)
+    states = in_batches(vit.states, tokens, **options)
+    train(top, states, labels, n_steps=n_steps, learning_rate=0.01, device="cpu", **options)
     if n_tuning_steps:
         train(vit, tokens, labels, n_steps=n_tuning_steps, learning_rate=3e-4, device=device, **options)
     return vit.cpu()
@@ -197,7 +202,8 @@ run.table("placement", table, main=True)
 shuffled = table[table.order == "shuffled"].groupby(["after", "variant"], sort=False)
 summary = shuffled.agg(accuracy=("accuracy", "mean"), sd=("accuracy", "std"), kept=("spread_kept", "mean"))
 summary = summary.round({"accuracy": 1, "sd": 1, "kept": 2}).unstack(sort=False).swaplevel(axis=1)[list(variants)]
-summary.assign(paper=table.groupby("after").paper_accuracy.first())
+summary["the paper's", "accuracy"] = table.groupby("after").paper_accuracy.first()
+summary
 
 # %%
 figure, axes = plots.panels(2, size=(4.7, 3.8), sharex=True, sharey=True)
@@ -236,7 +242,7 @@ for order, part in table[table.variant == "as in the paper"].groupby("order", so
 # - Mid-network the layer changes only [CLS], and on raw tokens it mostly averages them. Restoring the mean keeps more
 #   of their spread.
 # - The last block is the only place where the classifier reads the mixture directly, so it is where the order of the
-#   batch can matter most.
+#   batch can matter most. With few test images a class, though, even a sorted batch holds several classes.
 # - No block was trained here, so this tests the paper's table only in part.
 #
 # You have now met both methods. To run any notebook on your own images: `clsgeo run 04 --data FOLDER`.

@@ -132,7 +132,9 @@ def test_manifests_extend_merge_alias_and_group(folder, tmp_path):
     )
     (tmp_path / "sub").mkdir()
     child = write(
-        tmp_path / "sub/pets.yaml", "extends:\xa0..\\base.yaml\r\nclasses:\r\n\tno: owl\r\n\t007: [kitty, dog]", "utf-16"
+        tmp_path / "sub/pets.yaml",
+        "extends:\xa0..\\base.yaml\r\nclasses:\r\n\tno: owl\r\n\t007: [kitty, dog]",
+        "utf-16",
     )
     data = open_dataset(child)
     assert list(data.counts().items()) == [("no", 6), ("007", 12)]

@@ -61,7 +61,11 @@ _TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$")
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """A YAML mapping whose leaves are strings or None."""
-    text = re.sub(r"(?m)^[ \t\xa0]+|(?<=[:-])\xa0|[ \t]+$", lambda m: m.group().expandtabs(4).replace("\xa0", " "), read_text(path))
+    text = re.sub(
+        r"(?m)^[ \t\xa0]+|(?<=[:-])\xa0|[ \t]+$",
+        lambda m: m.group().expandtabs(4).replace("\xa0", " "),
+        read_text(path),
+    )
     try:
         content = yaml.load(text, _TextLoader)
     except yaml.YAMLError as error:

@@ -72,6 +72,8 @@ def _optimiser(model: nn.Module, learning_rate: float, backbone_learning_rate: f
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
             rate = backbone_learning_rate if name.startswith("_backbone") else learning_rate
+            if name.endswith("preconditioners"):  # Adam moves all m² entries at once, which soon swamps R's diagonal
+                rate /= 10
             decays = parameter.ndim == 2  # so not biases, norms, or R, which must not be pulled from I towards 0
             groups.append({"params": [parameter], "peak": rate, "weight_decay": WEIGHT_DECAY * decays})
     return torch.optim.AdamW(groups, fused=_device_of(model).type != "mps")
