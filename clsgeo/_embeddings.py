@@ -129,7 +129,9 @@ class ClassEmbeddings:
         def measure(cell: tuple[int, int], z: Tensor) -> Tensor:
             if self._family == "cosine" and self._n_thetas == 1:  # linear, so the references' mean is enough
                 [embedding] = self._fitted[cell]
-                return unit_vectors(embedding.project(z)) @ embedding.points.mean(0)
+                # In early layers all cosines are nearly 1, and float32 sums would blur their order.
+                query, points = (unit_vectors(x.cpu().double()) for x in (embedding.project(z), embedding.points))
+                return query @ points.mean(0)
             return self._similarities(cell, z).mean(1)
 
         return self._each_cell(queries, measure)

@@ -20,7 +20,7 @@
 # - why that estimate can be negative, how fast it settles, and what the cosine kernel cannot see.
 #
 # We follow Mason Faldet's *Kernel Mean Embeddings of [CLS] Tokens in ViTs*, "KME" for short, and use its equation
-# numbers. A shaded quotation block reports the paper, in our words. Everything else is our own account.
+# numbers. A quotation block reports the paper, in our words. Everything else is our own account.
 
 # %% tags=["parameters"]
 seed = 0  # decides every sample and resample

@@ -167,8 +167,8 @@ def draw_top_two(ax, name, i):
         xlabel="layer",
         ylabel="score",
     )
-    ax.set_ylim(top=ax.get_ylim()[1] + 0.25 * np.ptp(ax.get_ylim()))  # room for the legend
-    ax.legend(loc="upper center", ncols=2, fontsize="small", columnspacing=1)
+    ax.set_ylim(top=ax.get_ylim()[1] + 0.4 * np.ptp(ax.get_ylim()))  # room for the legend
+    ax.legend(loc="upper left", fontsize="small", labelspacing=0.2, borderaxespad=0)
 
 
 # %%
@@ -282,10 +282,8 @@ def rivals(references, z):
 def signals(found, references):
     z, logits = found.stack()[0], logits_of(found, references)
     values = {"softmax": softmax(logits.astype(float), axis=1), **rivals(references, z)}
-    values |= {
-        name: embed(references, **options).aggregate(z)
-        for name, options in ({"cosine": {"kernel": "cosine"}} | variants).items()
-    }
+    values["cosine"] = embed(references, kernel="cosine").aggregate(z)
+    values |= {name: embed(references, **options).aggregate(z) for name, options in variants.items()}
     top_two = np.argsort(-logits, axis=1)[:, :2]
     table = {}
     for name, value in values.items():
@@ -300,22 +298,24 @@ def signals(found, references):
 
 
 # %%
-def auroc(task, table, good, found):
-    if good.all() or not good.any():
-        return say(f"Nothing to measure for '{task}': every case is of one kind.") or []
-    _, unit = np.unique(
-        [u for part in found for key in part for u in (part.units or part.files)[key]], return_inverse=True
-    )
-    weights = np.random.default_rng(seed).multinomial(
-        unit.max() + 1, np.full(unit.max() + 1, 1 / (unit.max() + 1)), 500
-    )[:, unit]
-    up, down = weights[:, good] * 1.0, weights[:, ~good] * 1.0
-    pairs, rows = up.sum(1) * down.sum(1), []
+def resample_counts(*parts):  # how often each image is drawn in each of 500 resamples
+    units = [u for part in parts for key in part for u in (part.units or part.files)[key]]
+    names, unit = np.unique(units, return_inverse=True)
+    return np.random.default_rng(seed).multinomial(len(names), np.ones(len(names)) / len(names), 500)[:, unit]
+
+
+# %%
+def auroc(task, table, good, *parts):
+    counts = resample_counts(*parts).astype(float)
+    goods, bads = counts[:, good], counts[:, ~good]
+    pairs = goods.sum(1) * bads.sum(1)
+    if not pairs.any():
+        say(f"Nothing to measure for '{task}': every case is of one kind.")
+        return
     for name, signal in table.items():
-        wins = (1 + np.sign(signal.to_numpy()[good, None] - signal.to_numpy()[~good])) / 2
-        resampled = (up @ wins * down).sum(1)[pairs > 0] / pairs[pairs > 0]
-        rows.append((task, *name, wins.mean(), *np.quantile(resampled, [0.025, 0.975])))
-    return rows
+        wins = (1 + np.sign(signal.to_numpy()[good, None] - signal.to_numpy()[~good])) / 2  # a tie counts half
+        resampled = (goods @ wins * bads).sum(1)[pairs > 0] / pairs[pairs > 0]
+        yield task, *name, wins.mean(), *np.quantile(resampled, [0.025, 0.975])
 
 
 # %% [markdown]
@@ -324,15 +324,15 @@ def auroc(task, table, good, found):
 
 # %%
 clean, _ = signals(test, references)
-results = auroc("errors", clean, correct, [test])
+results = list(auroc("errors", clean, correct, test))
 
 if run.dataset:
     half = test.select({key: slice((len(x) + 1) // 2) for key, x in test.items()})
     damaged = run.extract(run.dataset.select(half.files).map(corrupt))
     noisy, guess = signals(damaged, references)
-    results += auroc("errors on corrupted images", noisy, guess == damaged.stack()[1], [damaged])
+    results += auroc("errors on corrupted images", noisy, guess == damaged.stack()[1], damaged)
     both = pd.concat([signals(half, references)[0], noisy])
-    results += auroc("corrupted images", both, np.arange(len(both)) < len(both) - len(noisy), [half, damaged])
+    results += auroc("corrupted images", both, np.arange(len(both)) < len(both) - len(noisy), half, damaged)
 
 # %% [markdown]
 # The last task is to spot strangers. We drop every third class from the references and from the classifier, and ask
@@ -341,7 +341,7 @@ if run.dataset:
 # %%
 known = [key for k, key in enumerate(keys) if k % 3 != 2]
 table, _ = signals(test, references.select(known))
-results += auroc("unknown classes", table, np.isin(np.array(keys)[truth], known), [test])
+results += auroc("unknown classes", table, np.isin(np.array(keys)[truth], known), test)
 
 results = pd.DataFrame(results, columns=["task", "signal", "reading", "auroc", "low", "high"])
 run.table("auroc", results, main=True)
@@ -353,13 +353,8 @@ for ax, (task, rows) in zip(axes, results.groupby("task", sort=False), strict=Fa
         place = np.arange(len(part)) + nudge
         ax.hlines(place, part.low, part.high, color=ax.plot(part.auroc, place, marker, label=reading)[0].get_color())
     ax.axvline(0.5, color="0.6", linewidth=0.8)
-    ax.set(
-        title=f"spotting {task}",
-        xlabel="AUROC",
-        yticks=range(len(part)),
-        yticklabels=part.signal,
-        ylim=(len(part) - 0.5, -0.5),
-    )
+    ax.set_yticks(range(len(part)), part.signal)
+    ax.set(title=f"spotting {task}", xlabel="AUROC", ylim=(len(part) - 0.5, -0.5))
 figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
 run.figure("auroc", figure, "How well each signal spots trouble, with 95% intervals. 0.5 is chance.", main=True)
 
@@ -370,22 +365,18 @@ run.figure("auroc", figure, "How well each signal spots trouble, with 95% interv
 
 # %%
 def risk(signal, rows):
-    return np.cumsum(~correct[rows][np.argsort(-signal.to_numpy()[rows], kind="stable")]) / np.arange(1, len(rows) + 1)
+    errors = ~correct[rows][np.argsort(-signal.to_numpy()[rows], kind="stable")]  # most trusted first
+    answered = np.ceil(share * len(rows)).astype(int)
+    return errors.cumsum()[answered - 1] / answered
 
 
-units = pd.Series([u for key in test for u in (test.units or test.files)[key]])
-members, share = list(units.groupby(units).indices.values()), np.linspace(0.05, 1, 20)
-resamples = [np.concatenate([members[u] for u in rng.integers(len(members), size=len(members))]) for _ in range(200)]
-curves = []
-for name in clean.columns.unique(0):
-    at = np.array(
-        [
-            risk(clean[name, "margin"], rows)[np.ceil(share * len(rows)).astype(int) - 1]
-            for rows in [everyone, *resamples]
-        ]
-    )
-    low, high = np.quantile(at[1:], [0.025, 0.975], axis=0)
-    curves.append(pd.DataFrame({"signal": name, "coverage": share, "risk": at[0], "low": low, "high": high}))
+# %%
+share, curves = np.linspace(0.05, 1, 20), []
+resamples = [np.repeat(everyone, counts) for counts in resample_counts(test)]
+for name, signal in clean.xs("margin", axis=1, level=1).items():
+    low, high = np.quantile([risk(signal, rows) for rows in resamples], [0.025, 0.975], axis=0)
+    curve = {"signal": name, "coverage": share, "risk": risk(signal, everyone), "low": low, "high": high}
+    curves.append(pd.DataFrame(curve))
 run.table("risk_coverage", pd.concat(curves))
 
 # %%
@@ -416,6 +407,7 @@ def judge(setting, value, scores):
     }
 
 
+# %%
 smallest = min(map(len, references.values()))
 sizes = [n for n in (smallest // 8, smallest // 4, smallest // 2, smallest) if n >= 4] * 3
 draws = ({key: rng.permutation(x)[:n] for key, x in references.items()} for n in sizes)
@@ -467,6 +459,7 @@ def conformal(k):
         }
 
 
+# %%
 calibrated = embed(references, residual=True)
 with run.notes():
     coverage = pd.DataFrame(row for k in range(5) for row in conformal(k))
@@ -474,7 +467,8 @@ run.table("conformal", coverage)
 coverage.groupby("calibrated_on")[["coverage", "set_size"]].agg(["mean", "std"]).round(2)
 
 # %% [markdown]
-# Coverage should be at least `level`, up to sampling noise, and the sets' size is the price. Large sets mean that the
+# The scores here include the residual. Coverage should be at least `level`, up to sampling noise, and the
+# sets' size is the price. Large sets mean that the
 # scores rule out little.
 #
 # ## Does it add anything to softmax?
@@ -547,8 +541,10 @@ for task, rows in results.groupby("task", sort=False):
 #
 # - **To spot errors or break ties, start with the softmax gap.** It is free. Replace it only if the tables above show
 #   a clear gain on your data.
-# - **To spot strangers, do not use Eq. 19 as it stands.** Its PCA discards the evidence. Add the residual, and
-#   compare with Mahalanobis and nearest neighbours.
+# - **To notice that images have changed, try the level of the score.** Blur and noise move the early layers, which
+#   softmax never sees. This is the most promising use.
+# - **To spot strangers, do not use Eq. 19 as it stands.** Its PCA discards evidence. Add the residual, and even then
+#   compare it with softmax and the two rivals.
 # - **To compare scores across classes, calibrate them**, on images that the model has not been trained on.
 # - **Use the trajectories to look**, for instance at the layer where an image starts to resemble the wrong class. A
 #   few chosen examples cannot show that a signal works.

@@ -67,27 +67,12 @@ def chain(ax, title, boxes, coloured):
 
 
 # %%
+backbone_parts = ["a batch of\nm images", "patches\nand [CLS]", "L blocks, each\nimage alone", "Z: the m\n[CLS] tokens"]
+unrolled = [f"gradient step\nwith Z, γ{k}, R{k};\nthreshold" for k in "₀₁"]
+
 figure, (top, bottom) = plots.panels(2, columns=1, size=(10, 1.2))
-chain(
-    top,
-    "the model",
-    [
-        "a batch of\nm images",
-        "patches\nand [CLS]",
-        "L blocks, each\nimage alone",
-        "Z: the m\n[CLS] tokens",
-        "proximal layer\nZ → ZW",
-        "classifier",
-    ],
-    [4],
-)
-step = "gradient step\nwith Z, γ{0}, R{0};\nthreshold"
-chain(
-    bottom,
-    "inside the layer",
-    ["start\nW₀ = 0", step.format("₀"), step.format("₁"), "… K steps in all", "output\nZW"],
-    [1, 2, 3],
-)
+chain(top, "the model", [*backbone_parts, "proximal layer\nZ → ZW", "classifier"], [4])
+chain(bottom, "inside the layer", ["start\nW₀ = 0", *unrolled, "… K steps in all", "output\nZW"], [1, 2, 3])
 run.figure("architecture", figure, "The Proximal ViT, and the unrolled steps of its layer.")
 
 # %% [markdown]

@@ -88,13 +88,14 @@ test = last_layer(held_out)
 
 # %% [markdown]
 # Beside the paper's three configurations we enter a control with no optimisation in it at all. It averages each token
-# with its four nearest neighbours in the batch. If that does what the layer does, we know what the layer is doing.
+# with the nearest sixteenth of its batch: four neighbours in a batch of 64. If that does what the layer does, we know
+# what the layer is doing.
 
 
 # %%
 class NeighbourMean(torch.nn.Module):
     def forward(self, z):
-        nearest = torch.cdist(z, z).topk(min(5, len(z)), largest=False).indices  # itself included
+        nearest = torch.cdist(z, z).topk(1 + len(z) // 16, largest=False).indices  # itself included
         return z[nearest].mean(1)
 
 
@@ -203,6 +204,7 @@ def curves(rows, x, label):
     return figure
 
 
+# %%
 run.figure(
     "batch_size",
     curves(by_size, "batch_size", "test batch size"),
@@ -308,27 +310,33 @@ if end_to_end:
     labels, files = last_layer(pool)[1], [file for key in pool for file in pool.files[key]]
 
 
+# %% [markdown]
+# A run has two stages. Given states, a `ProximalViT` skips its backbone, so the first stage trains only the head and
+# the layer. Given pixels, it trains everything, more gently.
+
+
+# %%
+def stages(vit, name, s):
+    rows = np.isin(files, [file for names in splits[s][0].files.values() for file in names])
+    fit = partial(train, vit, labels=labels[rows], batch_size=batch_size, seed=s, device=device)
+    yield "frozen", fit(tokens["pool"][rows], n_steps=n_steps, learning_rate=rates[name])
+    options = {"n_steps": n_tuning_steps, "checkpoint_dir": checkpoint_dir}
+    options |= {"learning_rate": rates[name] / 10, "backbone_learning_rate": backbone_learning_rate}
+    options |= {"validation": (pixels["pool"][~rows], labels[~rows]), "n_validations": min(10, 1 + n_tuning_steps // 4)}
+    yield "end to end", fit(pixels["pool"][rows], **options)
+
+
 # %%
 def fine_tune(name, s):
-    rows = np.isin(files, [file for names in splits[s][0].files.values() for file in names])
-    options = {"batch_size": batch_size, "seed": s, "device": device}
     vit = ProximalViT(backbone, list(pool), layer=layers[name], trainable_blocks=trainable_blocks, recompute=recompute)
-    train(
-        vit, tokens["pool"][rows], labels[rows], n_steps=n_steps, learning_rate=rates[name], **options
-    )  # states skip the backbone
-    results = [(name, s, "frozen", o, score(vit, (tokens["test"], test[1]), s, o)) for o in orders]
-    options |= {
-        "n_steps": n_tuning_steps,
-        "n_validations": min(10, max(1, n_tuning_steps // 2)),
-        "checkpoint_dir": checkpoint_dir,
-    }
-    options |= {"learning_rate": rates[name] / 10, "backbone_learning_rate": backbone_learning_rate}
-    curve = train(vit, pixels["pool"][rows], labels[rows], validation=(pixels["pool"][~rows], labels[~rows]), **options)
-    tuned = in_batches(vit.states, pixels["test"])  # below the layer, the order of the batch cannot matter
+    results, curves = [], []
+    for stage, curve in stages(vit, name, s):
+        curves.append(curve.assign(configuration=name, seed=s))
+        z = tokens["test"] if stage == "frozen" else in_batches(vit.states, pixels["test"])  # below the layer
+        results += [(name, s, stage, order, score(vit, (z, test[1]), s, order)) for order in orders]
     if checkpoint_dir:
         vit.save(Path(checkpoint_dir) / f"{name}-seed{s}.safetensors")
-    results += [(name, s, "end to end", o, score(vit, (tuned, test[1]), s, o)) for o in orders]
-    return results, curve.assign(configuration=name, seed=s)
+    return results, curves[-1]
 
 
 # %%

@@ -208,18 +208,8 @@ summary
 # %%
 figure, axes = plots.panels(2, size=(4.7, 3.8), sharex=True, sharey=True)
 for ax, (order, part) in zip(axes, table.groupby("order", sort=False), strict=True):
-    sns.pointplot(
-        part,
-        x="accuracy",
-        y="after",
-        hue="variant",
-        errorbar="sd",
-        linestyle="",
-        dodge=0.3,
-        markers=["o", "s"],
-        legend=ax is axes[0],
-        ax=ax,
-    )
+    style = {"hue": "variant", "errorbar": "sd", "linestyle": "", "dodge": 0.3, "markers": ["o", "s"]}
+    sns.pointplot(part, x="accuracy", y="after", legend=ax is axes[0], ax=ax, **style)
     ax.axvline(part[part.after == "none"].accuracy.mean(), color="0.6", linewidth=0.8)
     ax.set(title=f"{order} test batches", xlabel="test accuracy, %", ylabel="layers after blocks")
 run.figure(

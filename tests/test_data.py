@@ -34,10 +34,11 @@ def test_a_messy_folder(folder):
     for name in ("dog/._0.png", "dog/Thumbs.db", ".DS_Store", "dog/scan.DCM", "dog/notes.txt", "owl/cut.png"):
         (folder / name).write_bytes(b"x")
     shutil.copy(folder / "cat/0.png", folder / "owl/copy.png")
+    (folder / "emu").mkdir()
     (folder / "owl/loop").symlink_to(folder)
     data = open_dataset(folder)
     assert data.counts() == {"cat": 8, "dog": 6, "owl": 8}
-    assert set(data.skipped) == {"dog/scan.DCM", "dog/notes.txt"} and "DICOM" in data.skipped["dog/scan.DCM"]
+    assert set(data.skipped) == {"dog/scan.DCM", "dog/notes.txt", "emu/"} and "DICOM" in data.skipped["dog/scan.DCM"]
     unreadable, duplicates = data.audit()
     assert list(unreadable) == ["owl/cut.png"] and duplicates == [["cat/0.png", "owl/copy.png"]]
 

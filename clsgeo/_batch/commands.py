@@ -36,7 +36,9 @@ def run(wanted: Sequence[str], given: Mapping[str, Any], root: Path) -> tuple[Pa
         except (ValueError, OSError) as error:
             errors[notebook.name] = str(error)
     present = [n for n in find_notebooks() if n.name in errors or (root / n.name / f"{n.name}.html").exists()]
-    return write_index(root, [Entry(n.title, root / n.name, errors.get(n.name)) for n in present]), errors
+    return write_index(
+        root, [Entry(f"{n.name[:2]} {n.title}", root / n.name, errors.get(n.name)) for n in present]
+    ), errors
 
 
 def inspect(data: str, classes: str | None, decode: bool | None) -> None:

@@ -20,6 +20,10 @@ def is_litter(name: str) -> bool:
     return name.startswith((".", "~$")) or name.casefold() in _LITTER or name.endswith(":Zone.Identifier")
 
 
+def _readable(name: str) -> str:
+    return normal(os.fsencode(name).decode(errors="backslashreplace"))
+
+
 def walk(folder: Path, above: frozenset[Path] = frozenset()) -> dict[str, Path]:
     """Every file below `folder`, by relative name. Links are followed, except round a loop."""
     files: dict[str, Path] = {}
@@ -29,7 +33,7 @@ def walk(folder: Path, above: frozenset[Path] = frozenset()) -> dict[str, Path]:
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if is_litter(entry.name):
             continue
-        name = normal(os.fsencode(entry.name).decode(errors="backslashreplace"))
+        name = _readable(entry.name)
         if entry.is_dir():
             files |= {f"{name}/{rest}": path for rest, path in walk(Path(entry), above | {real}).items()}
         elif entry.is_file() or entry.is_symlink():
@@ -77,11 +81,10 @@ def from_files(files: Mapping[str, Path], *, unwrap: bool = False) -> Source:
 
 def from_folder(folder: Path) -> Source:
     source = from_files(walk(folder))
-    if source.labels and not any(item.split for item in source.items(source.labels[:1])):
-        # A folder with no image in it is a class of size zero: its owner should hear of it.
-        folders = [normal(path.name) for path in folder.iterdir() if path.is_dir() and not is_litter(path.name)]
-        if source.labels != [UNLABELLED]:
-            source.labels = sorted({*source.labels, *(name for name in folders if name.isprintable())})
+    used = {item.name.partition("/")[0] for item in source.items(set(source.labels))}
+    for path in sorted(folder.iterdir()):
+        if path.is_dir() and not is_litter(path.name) and _readable(path.name) not in used:
+            source.skipped[f"{_readable(path.name)}/"] = "no usable image in this folder"
     return source
 
 

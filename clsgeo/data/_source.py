@@ -38,8 +38,8 @@ class Source:
     skipped: dict[str, str] = field(default_factory=dict)
 
 
-def listed(items: list[Item], skipped: dict[str, str], empty: Collection[str] = ()) -> Source:
-    labels = sorted({item.label for item in items}.union(empty))
+def listed(items: list[Item], skipped: dict[str, str]) -> Source:
+    labels = sorted({item.label for item in items})
     return Source(labels, lambda wanted: [item for item in items if item.label in wanted], skipped)
 
 
