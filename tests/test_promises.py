@@ -30,7 +30,11 @@ def interface():
 
     def add(name, thing):
         lines.add(name)
-        if inspect.isroutine(thing) or (inspect.isclass(thing) and not issubclass(thing, Exception)):
+        if (
+            inspect.isfunction(thing)
+            or inspect.ismethod(thing)
+            or (inspect.isclass(thing) and not issubclass(thing, Exception))
+        ):
             for place, p in enumerate(inspect.signature(thing).parameters.values()):
                 if not p.name.startswith("_") and p.name != "self":
                     lines.add(f"{name}({p.name})" if p.kind is p.KEYWORD_ONLY else f"{name}({place}: {p.name})")

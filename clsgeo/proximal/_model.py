@@ -114,7 +114,7 @@ class ProximalViT(nn.Module):
             raise InputError("This model has no backbone. Give it states.")
         return self._backbone.pixels(image.convert("RGB") for image in images)
 
-    def _learned(self) -> dict[str, Tensor]:
+    def _learned(self) -> dict[str, nn.Parameter]:
         """Everything but the frozen weights."""
         return {name: p for name, p in self.named_parameters() if not name.startswith("_backbone")} | self._tuned
 
