@@ -347,7 +347,19 @@ if end_to_end:
     )
     run.table("end_to_end", tuned)
     run.table("learning_curves", history := pd.concat(histories, ignore_index=True))
-    print(summary(tuned.assign(case=tuned.backbone + ", " + tuned.order), "case", "configuration").to_string())
+
+# %% [markdown]
+# Training a whole network magnifies rounding errors, so on another machine an image or two may change sides. We draw
+# these accuracies, and leave their digits to the table `end_to_end.csv`.
+
+# %%
+if end_to_end:
+    figure, axes = plots.panels(2, size=(4.4, 2.9), sharey=True)
+    for ax, (stage, part) in zip(axes, tuned.groupby("backbone", sort=False), strict=True):
+        style = {"hue": "configuration", "errorbar": "sd", "linestyle": "", "dodge": 0.3, "markers": ["o", "s", "^"]}
+        sns.pointplot(part, x="order", y="accuracy", legend=ax is axes[0], ax=ax, **style)
+        ax.set(title=stage, xlabel="test batches", ylabel="test accuracy, %")
+    run.figure("end_to_end", figure, "Accuracy before and after end-to-end training, with the spread over seeds.")
 
 # %%
 if end_to_end:
@@ -357,6 +369,7 @@ if end_to_end:
             history, x="step", y=column, hue="configuration", errorbar="sd", marker="o", legend=ax is axes[0], ax=ax
         )
         ax.set(ylabel=column.replace("_", " "))
+        ax.locator_params("x", integer=True)
     run.figure("learning_curves", figure, "End-to-end training, with the spread over seeds.")
 
 # %% [markdown]

@@ -21,6 +21,8 @@ each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda notebo
 EXPECTED = sorted((ROOT / "tests" / "expected").glob("*/*.csv"))
 # Counts of images: another CPU's rounding may move one or two across a boundary.
 COUNTED = {"accuracy": 0.01, "validation_accuracy": 0.02, "auroc": 0.005, "low": 0.01, "high": 0.01, "risk": 0.01}
+# Measured on a trained layer, and training magnifies rounding: one thread and two differ by 0.1%.
+TRAINED = {"spread_kept": 0.005}
 
 
 def committed(notebook):
@@ -86,7 +88,7 @@ def test_table_is_unchanged(file: Path):
                 for pair in zip(actual[name], column, strict=True)
             ]
         elif pd.api.types.is_float_dtype(column):
-            slack = COUNTED.get(name, 1e-6) * (100 if name == "accuracy" and column.max() > 1 else 1)
+            slack = (COUNTED | TRAINED).get(name, 1e-6) * (100 if name == "accuracy" and column.max() > 1 else 1)
             differs[name] = ~np.isclose(actual[name], column, rtol=1e-3, atol=slack, equal_nan=True)
         else:
             differs[name] = actual[name] != column
