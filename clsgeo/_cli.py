@@ -67,11 +67,13 @@ def sweep(
     data: Data = None,
     pairs: Pairs = None,
     scheduler: Scheduler = None,
+    images: Annotated[Path | None, Option(help="The folder in which the file's relative paths start.")] = None,
 ) -> None:
     """Run a list or grid of settings. Run again, it does only what is missing or has changed."""
     from ._batch.sweep import sweep
 
-    index, entries = sweep(file, out or Path("results", file.stem), _given(pairs, data=data, scheduler=scheduler))
+    given = _given(pairs, data=data, scheduler=scheduler)
+    index, entries = sweep(file, out or Path("results", file.stem), given, images)
     print(index.absolute())
     if failed := sum(entry.error is not None for entry in entries):
         raise InputError(f"{failed} of {len(entries)} runs failed; see above. Running again retries only those.")

@@ -10,6 +10,7 @@ import pytest
 from clsgeo import InputError, _cli, extract
 from clsgeo._batch.output import Output, csv_bytes
 from clsgeo._batch.parameters import parse
+from clsgeo._batch.sweep import _jobs
 
 from .conftest import make_folder, picture
 
@@ -155,3 +156,13 @@ def test_a_sweep_survives_failures_and_redoes_only_what_changed(folder, tiny, tm
         "c": "owl",
     }
     assert "emu" in (tmp_path / "out/index.html").read_text() and not list(tmp_path.glob("a*"))
+
+
+def test_a_sweep_takes_the_folder_of_images(tmp_path):
+    """The folder `flowers` must not be taken for the shipped manifest of that name."""
+    images, file = make_folder(tmp_path / "photos" / "flowers", {"rose": 1}), tmp_path / "s.yaml"
+    file.write_text("runs:\n- {name: a, data: {extends: flowers, source: flowers}}\n- {name: b, data: {source: gone}}")
+    found, missing = (job.parameters["data"] for job in _jobs(file, {}, images.parent))
+    assert found == {"extends": "flowers", "source": str(images)}
+    assert missing == {"source": str(images.parent / "gone")}
+    assert "no folder" in clsgeo("sweep", file, "--images", tmp_path / "nowhere", "--out", tmp_path / "out")

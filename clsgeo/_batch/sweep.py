@@ -44,22 +44,30 @@ class _Job(NamedTuple):
     varied: dict[str, Any]
 
 
-def _anchored(value: Any, base: Path, name: str = "") -> Any:
-    """A relative path that exists beside the sweep file starts there."""
+def _anchored(value: Any, bases: list[Path], name: str = "") -> Any:
+    """A relative path starts in the first of `bases` that has it. A source that none has is missed in the first."""
     if isinstance(value, dict):
-        return {key: _anchored(part, base, key) for key, part in value.items()}
+        return {key: _anchored(part, bases, key) for key, part in value.items()}
     if isinstance(value, list):
-        return [_anchored(part, base, name) for part in value]
-    if name in _PATHS and isinstance(value, str) and value and (path := local_path(value, base)).exists():
-        return str(path.absolute())
-    return value
+        return [_anchored(part, bases, name) for part in value]
+    if name not in _PATHS or not isinstance(value, str) or not value or "://" in value:
+        return value
+    paths = [local_path(value, base).absolute() for base in bases]
+    # A folder of images may well have the name of the manifest that describes it.
+    found = [path for path in paths if (path.is_file() if name == "extends" else path.exists())]
+    if not found and name in ("source", "path") and not local_path(value, Path()).exists():
+        found = paths
+    return str(found[0]) if found else value
 
 
 def _short(value: Any) -> str:
     return "+".join(map(_short, value)) if isinstance(value, list) else Path(str(value)).name
 
 
-def _jobs(file: Path, overrides: Mapping[str, Any]) -> Iterator[_Job]:
+def _jobs(file: Path, overrides: Mapping[str, Any], images: Path | None = None) -> Iterator[_Job]:
+    if images and not images.expanduser().is_dir():
+        raise InputError(f"There is no folder {images}. Give --images the folder that holds the sweep's data sets.")
+    bases = [images.expanduser(), file.parent] if images else [file.parent]
     sweep = validated(_File, {k: v for k, v in read_yaml(file).items() if v is not None}, file)
     for run, values in product(sweep.runs, product(*sweep.grid.values())):
         own, point = dict(run), dict(zip(sweep.grid, values, strict=True))
@@ -68,7 +76,7 @@ def _jobs(file: Path, overrides: Mapping[str, Any]) -> Iterator[_Job]:
         label = ", ".join([*map(str, words), *(f"{k} {_short(v)}" for k, v in point.items())]) or "run"
         if not name or point:  # two values may shorten to the same words
             label += f" {digest(own if not name else None, point)[:4]}"
-        given = _anchored(sweep.parameters | own | point, file.parent) | dict(overrides)
+        given = _anchored(sweep.parameters | own | point, bases) | dict(overrides)
         if "output_dir" in given:
             raise InputError(f"{file}: a sweep chooses each run's output_dir. Use --out.")
         notebooks = find_notebooks(wanted if isinstance(wanted, list) else [wanted])
@@ -120,9 +128,9 @@ def _main_table(job: _Job, folder: Path) -> pd.DataFrame:
     return table.assign(**front)[[*front, *table.columns]]
 
 
-def sweep(file: Path, root: Path, overrides: Mapping[str, Any]) -> tuple[Path, list[Entry]]:
+def sweep(file: Path, root: Path, overrides: Mapping[str, Any], images: Path | None = None) -> tuple[Path, list[Entry]]:
     """Run whatever is missing or out of date. Returns the index page and every run's outcome."""
-    jobs, output = list(_jobs(file, overrides)), Output(root)
+    jobs, output = list(_jobs(file, overrides, images)), Output(root)
     folders = [root / _folder_name(job.name) / job.notebook.name for job in jobs]
     if twice := [job.name for job, folder in zip(jobs, folders, strict=True) if folders.count(folder) > 1]:
         raise InputError(f"{file} has two runs called {twice[0]!r}. Give each its own name.")

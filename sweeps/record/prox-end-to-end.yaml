@@ -1,0 +1,23 @@
+# Prox Table 1 with every block trained: clsgeo sweep sweeps/record/prox-end-to-end.yaml --images FOLDER
+version: 1
+notebooks: [08]
+parameters:
+  model: google/vit-base-patch16-224-in21k
+  show_images: false
+  image_size: 80
+  train_image_size: 80
+  n_seeds: 3
+  n_tuning_steps: 8
+  backbone_learning_rate: 0.0001
+  try_corruption: false
+runs:
+  - name: flowers-80px
+    data: {extends: flowers, source: flowers}
+    n_per_class: 60
+    n_test_per_class: 45
+    checkpoint_dir: results/checkpoints/flowers
+  - name: scene15-80px
+    data: {extends: scene15, source: scene15}
+    n_per_class: 20
+    n_test_per_class: 15
+    checkpoint_dir: results/checkpoints/scene15
