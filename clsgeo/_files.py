@@ -13,7 +13,7 @@ PACKAGE = Path(__file__).resolve().parent
 
 
 def bundled(folder: str) -> Path:
-    """`paired_py` or `data_manifests`: the checkout's if this is one, else the wheel's."""
+    """`paired_py`, `data_manifests` or `docs`: the checkout's if this is one, else the wheel's."""
     checkout = PACKAGE.parent
     in_checkout = (checkout / "pyproject.toml").is_file() and (checkout / folder).is_dir()
     return checkout / folder if in_checkout else PACKAGE / "_bundled" / folder

@@ -16,11 +16,13 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import pandas as pd
+import torch
 from matplotlib.figure import Figure
 
 from . import __version__
 from ._batch.output import Output, csv_bytes
 from ._batch.parameters import find_notebooks, parse
+from ._device import pick_device
 from ._errors import DataWarning, InputError, listing
 from ._extract import extract, holds_states
 from ._files import code_digest, digest
@@ -51,6 +53,7 @@ class Run:
     """
 
     output_dir: Path
+    """Where the tables, figures and record go."""
 
     def __init__(self, name: str, namespace: MutableMapping[str, Any]) -> None:
         [notebook] = find_notebooks([name])
@@ -108,6 +111,11 @@ class Run:
         data = self._parameters["data"]
         return None if holds_states(data) else open_dataset(data, classes=self._parameters["classes"])
 
+    @property
+    def device(self) -> torch.device:
+        """Where the parameter `device` says that models should run."""
+        return pick_device(self._parameters.get("device", "auto"))
+
     def backbone(self, **changes: Any) -> Backbone:
         """The model of the parameters, loaded. `changes` override `load_backbone`'s arguments."""
         return load_backbone(
@@ -125,6 +133,8 @@ class Run:
             | {"images_digest": digest(states.digests), "skipped": states.skipped}
             | {"credit": self.dataset.credit if self.dataset else ""}
         )
+        about = {"names": states.names, "groups": states.groups, "coarse_groups": states.coarse_groups}
+        self._record.setdefault("classes", about)
         self._save_record()
         return states
 

@@ -184,6 +184,24 @@ for (picture, left, right), i in zip(axes.reshape(-1, 3), examples, strict=True)
 run.figure("near_ties", figure, "Near ties: scores of the first (solid) and second (dashed) choice.", main=True)
 
 # %% [markdown]
+# Five examples prove little, so we keep the same facts about every query, and count them in what follows.
+
+# %%
+choices = {"truth": truth, "first": first, "second": second}
+facts = pd.DataFrame({"file": files, **{name: np.array(keys)[k] for name, k in choices.items()}, "gap": margin(p)})
+for name, values in scores.items():
+    facts[f"{name}_votes"] = (margin(values) > 0).mean(1)  # Eq. 20, as a share of the layers
+    facts[f"{name}_margin"] = margin(values).mean(1)  # Eq. 21
+    facts[f"{name}_leads"] = (values.argmax(2) == truth[:, None])[:, 1:].all(1)  # the true class, from layer 2 on
+run.table("held_out", facts)
+
+# %%
+shown = list(dict.fromkeys([*examples, 0]))
+index = pd.MultiIndex.from_product([scores, np.array(files)[shown], range(1, depth + 1), keys])
+paths = pd.DataFrame({"score": np.ravel([values[shown] for values in scores.values()])}, index)
+run.table("example_scores", paths.rename_axis(["kernel", "file", "layer", "class"]))
+
+# %% [markdown]
 # > The paper remarks that its cosine curves look alike for every image and class, and cannot say why.
 #
 # A cosine score is the inner product of the query's direction with the class's mean direction. Notebook 02 measured
@@ -191,8 +209,11 @@ run.figure("near_ties", figure, "Near ties: scores of the first (solid) and seco
 # class, and it can be most of the curve. We can measure how much.
 
 # %%
-common = 1 - scores["cosine"].var((0, 2)).mean() / scores["cosine"].var()
-say(f"One curve, the same for every image and class, accounts for {common:.0%} of the variance of the cosine scores.")
+curves = {name: pd.DataFrame({"mean": s.mean((0, 2)), "sd": s.std((0, 2))}) for name, s in scores.items()}
+for name, curve in curves.items():
+    curve.index, common = range(1, depth + 1), 1 - (curve.sd**2).mean() / scores[name].var()
+    say(f"{name}: one curve, the same for every image and class, accounts for {common:.0%} of the scores' variance.")
+run.table("common_curve", pd.concat(curves, names=["kernel", "layer"]))
 
 # %% [markdown]
 # ## One image against every class
@@ -209,9 +230,8 @@ for ax, (name, values) in zip(axes, scores.items(), strict=True):
     ax.set(title=name, xlabel="layer", ylabel=f"score of one {palette.names[keys[truth[0]]]}")
 palette.legend(figure)
 run.figure("all_classes", figure, "One image against every class. The thick line is its true class.")
-for name, values in scores.items():
-    leads = (values.argmax(2) == truth[:, None])[:, 1:].all(1)
-    say(f"{name}: the true class leads from layer 2 on for {leads.sum()} of {len(z)} queries.")
+for name in scores:
+    say(f"{name}: the true class leads from layer 2 on for {facts[f'{name}_leads'].sum()} of {len(z)} queries.")
 
 # %% [markdown]
 # ## Does it break ties?
@@ -221,8 +241,8 @@ for name, values in scores.items():
 
 # %%
 rules = {"softmax": np.ones(len(z), dtype=bool)}  # true where the rule backs the first choice
-for name, values in scores.items():
-    rules |= {f"{name} vote": (margin(values) > 0).mean(1) > 0.5, f"{name} aggregate": margin(values).mean(1) > 0}
+for name in scores:
+    rules |= {f"{name} vote": facts[f"{name}_votes"] > 0.5, f"{name} aggregate": facts[f"{name}_margin"] > 0}
 gaps = pd.cut(margin(p), [-1, 0.02, 0.1, 0.5, 1], labels=["under 2%", "2-10%", "10-50%", "over 50%"])
 
 
@@ -467,9 +487,8 @@ run.table("conformal", coverage)
 coverage.groupby("calibrated_on")[["coverage", "set_size"]].agg(["mean", "std"]).round(2)
 
 # %% [markdown]
-# The scores here include the residual. Coverage should be at least `level`, up to sampling noise, and the
-# sets' size is the price. Large sets mean that the
-# scores rule out little.
+# The scores here include the residual. Coverage should be at least `level`, up to sampling noise, and the sets' size
+# is the price. Large sets mean that the scores rule out little.
 #
 # ## Does it add anything to softmax?
 #

@@ -35,6 +35,7 @@ n_iterations = 10  # steps of the fixed layer; the learnable one gets half
 sparsity = 0.1  # λ, as a share of the tokens' mean squared norm
 n_steps = 150  # training steps on the frozen backbone
 learning_rates = [0.001, 0.003, 0.01]  # tried on the validation images
+try_corruption = True  # also test on blurred, noisy copies, which must be extracted
 n_tuning_steps = 4  # end-to-end training steps; 0 skips that part
 train_image_size = 32  # the image size for end-to-end training; None for the model's own
 trainable_blocks = "all"  # or how many of the last blocks to train
@@ -63,7 +64,7 @@ import torch
 from clsgeo import ProximalLayer, plots
 from clsgeo.data import corrupt
 from clsgeo.notebook import Run, say
-from clsgeo.proximal import ProximalViT, accuracy, in_batches, train
+from clsgeo.proximal import ProximalViT, accuracy, class_distances, compactness, in_batches, train
 
 run = Run("08_proximal_vit", globals())
 seeds, orders = range(seed, seed + n_seeds), ["shuffled", "sorted", "single"]
@@ -275,7 +276,9 @@ def chances(name, s):
 
 
 half = held_out.select({key: slice((len(x) + 1) // 2) for key, x in held_out.items()})
-damaged = run.dataset and last_layer(run.extract(run.dataset.select(half.files).map(corrupt), final_norm=True))
+damaged = None
+if try_corruption and run.dataset:
+    damaged = last_layer(run.extract(run.dataset.select(half.files).map(corrupt), final_norm=True))
 
 # %%
 rows = [
@@ -303,10 +306,9 @@ summary(settings.assign(case=settings.setting + ", " + settings.order), "case", 
 end_to_end = n_tuning_steps > 0 and run.dataset is not None
 if end_to_end:
     backbone = run.backbone(image_size=train_image_size)
-    small = {"pool": pool, "test": held_out}
+    small = dict(zip(["pool", "test"], run.train_and_test(final_norm=True, image_size=train_image_size), strict=True))
     pixels = {name: backbone.pixels(run.images(part)) for name, part in small.items()}
-    plain = ProximalViT(backbone, list(pool))
-    tokens = {name: in_batches(plain.states, x) for name, x in pixels.items()}
+    tokens = {name: last_layer(part)[0] for name, part in small.items()}
     labels, files = last_layer(pool)[1], [file for key in pool for file in pool.files[key]]
 
 
@@ -326,6 +328,17 @@ def stages(vit, name, s):
     yield "end to end", fit(pixels["pool"][rows], **options)
 
 
+# %% [markdown]
+# After each stage we score the test images. We also note how the features lie, by measures that notebook 09 explains.
+
+
+# %%
+def measures(vit, z, s, order):
+    x = in_batches(vit.features, z, order=order, labels=test[1], batch_size=batch_size, seed=s)
+    distances = class_distances(x, test[1])[["wasserstein", "relative"]].mean()
+    return {"accuracy": score(vit, (z, test[1]), s, order), **distances, "compactness": compactness(x, test[1])}
+
+
 # %%
 def fine_tune(name, s):
     vit = ProximalViT(backbone, list(pool), layer=layers[name], trainable_blocks=trainable_blocks, recompute=recompute)
@@ -333,7 +346,8 @@ def fine_tune(name, s):
     for stage, curve in stages(vit, name, s):
         curves.append(curve.assign(configuration=name, seed=s))
         z = tokens["test"] if stage == "frozen" else in_batches(vit.states, pixels["test"])  # below the layer
-        results += [(name, s, stage, order, score(vit, (z, test[1]), s, order)) for order in orders]
+        case = {"configuration": name, "seed": s, "backbone": stage}
+        results += [case | {"order": order} | measures(vit, z, s, order) for order in orders]
     if checkpoint_dir:
         vit.save(Path(checkpoint_dir) / f"{name}-seed{s}.safetensors")
     return results, curves[-1]
@@ -342,10 +356,7 @@ def fine_tune(name, s):
 # %%
 if end_to_end:
     results, histories = zip(*(fine_tune(name, s) for name in layers for s in seeds), strict=True)
-    tuned = pd.DataFrame(
-        [row for rows in results for row in rows], columns=["configuration", "seed", "backbone", "order", "accuracy"]
-    )
-    run.table("end_to_end", tuned)
+    run.table("end_to_end", tuned := pd.DataFrame([row for rows in results for row in rows]))
     run.table("learning_curves", history := pd.concat(histories, ignore_index=True))
 
 # %% [markdown]

@@ -98,9 +98,14 @@ features = {(order, *key): f(order=order).numpy() for order in ("shuffled", "sor
 # mean little. Trust only who is next to whom.
 
 # %%
+tsne = TSNE(perplexity=min(30, (len(truth) - 1) / 3), max_iter=500, random_state=seed)
+maps = {(order, name): tsne.fit_transform(x) for (order, name, s), x in features.items() if s == seed}
+points = {key: pd.DataFrame(flat, pd.Index(keys[truth], name="class"), ["x", "y"]) for key, flat in maps.items()}
+run.table("tsne", pd.concat(points, names=["order", "configuration"]))
+
+# %%
 figure, axes = plots.panels(6, columns=3, size=(3.3, 2.9))
-for ax, ((order, name, _), x) in zip(axes, (item for item in features.items() if item[0][2] == seed), strict=True):
-    flat = TSNE(perplexity=min(30, (len(x) - 1) / 3), max_iter=500, random_state=seed).fit_transform(x)
+for ax, ((order, name), flat) in zip(axes, maps.items(), strict=True):
     for k, key in enumerate(keys):
         ax.scatter(*flat[truth == k].T, s=8, color=palette.colours[key], marker=palette.markers[key])
     ax.set(title=f"{name}, {order}", xticks=[], yticks=[], xlabel="t-SNE 1", ylabel="t-SNE 2")

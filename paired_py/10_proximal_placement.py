@@ -32,7 +32,9 @@ batch_size = 64  # images that the layer mixes
 n_iterations = 10  # steps of the fixed layer; the learnable one gets half
 sparsity = 0.1  # λ, as a share of the tokens' mean squared norm
 n_steps = 150  # training steps for the head
-n_tuning_steps = 1  # further steps through the frozen blocks, for all the layers
+n_tuning_steps = 1  # further steps through the blocks, for all the layers
+trainable_blocks = 0  # how many of the last blocks learn in those steps too
+try_repair = True  # also train every placement with the mean restored
 image_size = 32  # the side of the square that the model sees; None for its own
 revision = None  # the model's Hub revision
 preprocess = None  # for a model that carries no preprocessing
@@ -43,7 +45,7 @@ show_images = True  # false keeps your pictures out of every output
 output_dir = None  # for tables and figures; results/<notebook> by default
 
 # %%
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -65,7 +67,7 @@ seeds = range(seed, seed + n_seeds)
 
 # %%
 pool, held_out = run.train_and_test()
-backbone = run.backbone()
+backbone = run.backbone().to(run.device)
 pixels = [backbone.pixels(run.images(part)) for part in (pool, held_out)]
 labels, truth = pool.stack()[1], held_out.stack()[1]
 
@@ -89,18 +91,17 @@ def scaled(blocks):
 placements = {scaled(blocks): value for blocks, value in paper.items()}
 
 # %% [markdown]
-# Below the first layer nothing ever changes, so the tokens there are computed once and shared by all placements.
+# Below the first layer nothing ever changes, so placements can share the tokens there. We will take them from the
+# earliest to the latest, and then only one block's tokens need be kept at a time.
 
 
 # %%
-@cache
+@lru_cache(maxsize=1)
 def tokens_after(t):
     if t == 0:
         return [in_batches(backbone.embed, x) for x in pixels]
-    return [in_batches(lambda batch: backbone.block(t, batch), x) for x in tokens_after(t - 1)]
+    return [in_batches(lambda batch: backbone.block(t, batch.to(run.device)), x) for x in tokens_after(t - 1)]
 
-
-_ = tokens_after(backbone.depth)
 
 # %% [markdown]
 # ## What is left after a layer?
@@ -128,7 +129,7 @@ def make_layer(keep_mean):
 # %%
 batch = np.random.default_rng(seed).permutation(len(labels))[:batch_size]
 variants = {"as in the paper": False, "mean restored": True}
-raw = {t: tokens_after(t)[0][batch, 0] for t in range(1, backbone.depth + 1)}
+raw = dict(enumerate(torch.tensor(pool.stack()[0][batch]).unbind(1), 1))
 rows = [
     (name, t, spread(make_layer(keep)(z).detach()) / spread(z))
     for name, keep in variants.items()
@@ -147,20 +148,22 @@ run.figure("spread", figure, "How much of the raw [CLS] tokens' spread one untra
 #
 # Each placement gets its own head. We run the training images through the blocks once, with the layers in place, and
 # train what comes after the last block on the result. Then all the layers train with the head, as gradients pass back
-# through the frozen blocks between them. That stage is slow, so the default is a token step: raise `n_tuning_steps`
-# to let the inner layers learn.
+# through the blocks between them. That stage is slow, so the default is a single step: raise `n_tuning_steps` to let
+# the inner layers learn, and `trainable_blocks` to let the blocks adapt to them, as they do in the paper.
 
 
 # %%
 def fit(blocks, keep_mean, s):
-    vit = ProximalViT(backbone, list(pool), layer=make_layer(keep_mean), after=blocks)
-    tokens, options = tokens_after(vit.n_frozen)[0], {"batch_size": batch_size, "seed": s}
+    vit = ProximalViT(
+        backbone, list(pool), layer=make_layer(keep_mean), after=blocks, trainable_blocks=trainable_blocks
+    )
+    tokens, options = tokens_after(vit.to(run.device).n_frozen)[0], {"batch_size": batch_size, "seed": s}
     top = torch.nn.Sequential(*(layer for t, layer in vit.layers.items() if int(t) == backbone.depth), vit.classifier)
     states = in_batches(vit.states, tokens, **options)
-    train(top, states, labels, n_steps=n_steps, learning_rate=0.01, device="cpu", **options)
+    train(top, states, labels, n_steps=n_steps, learning_rate=0.01, device=device, **options)
     if n_tuning_steps:
         train(vit, tokens, labels, n_steps=n_tuning_steps, learning_rate=3e-4, device=device, **options)
-    return vit.cpu()
+    return vit
 
 
 # %% [markdown]
@@ -188,7 +191,10 @@ def results(blocks, variant, s):
     return [(name, variant, s, order, *evaluate(vit, s, order), placements[blocks]) for order in ("shuffled", "sorted")]
 
 
-rows = [row for blocks in placements for variant in variants for s in seeds for row in results(blocks, variant, s)]
+entered = list(variants) if try_repair else ["as in the paper"]
+earliest_first = sorted(placements, key=lambda blocks: min(blocks, default=backbone.depth))
+found = {b: [row for variant in entered for s in seeds for row in results(b, variant, s)] for b in earliest_first}
+rows = [row for blocks in placements for row in found[blocks]]
 table = pd.DataFrame(rows, columns=["after", "variant", "seed", "order", "accuracy", "spread_kept", "paper_accuracy"])
 run.table("placement", table, main=True)
 
@@ -201,14 +207,14 @@ run.table("placement", table, main=True)
 # %%
 shuffled = table[table.order == "shuffled"].groupby(["after", "variant"], sort=False)
 summary = shuffled.agg(accuracy=("accuracy", "mean"), sd=("accuracy", "std"), kept=("spread_kept", "mean"))
-summary = summary.round({"accuracy": 1, "sd": 1, "kept": 2}).unstack(sort=False).swaplevel(axis=1)[list(variants)]
+summary = summary.round({"accuracy": 1, "sd": 1, "kept": 2}).unstack(sort=False).swaplevel(axis=1)[entered]
 summary["the paper's", "accuracy"] = table.groupby("after").paper_accuracy.first()
 summary
 
 # %%
 figure, axes = plots.panels(2, size=(4.7, 3.8), sharex=True, sharey=True)
 for ax, (order, part) in zip(axes, table.groupby("order", sort=False), strict=True):
-    style = {"hue": "variant", "errorbar": "sd", "linestyle": "", "dodge": 0.3, "markers": ["o", "s"]}
+    style = {"hue": "variant", "errorbar": "sd", "linestyle": "", "dodge": 0.3 * try_repair, "markers": ["o", "s"]}
     sns.pointplot(part, x="accuracy", y="after", legend=ax is axes[0], ax=ax, **style)
     ax.axvline(part[part.after == "none"].accuracy.mean(), color="0.6", linewidth=0.8)
     ax.set(title=f"{order} test batches", xlabel="test accuracy, %", ylabel="layers after blocks")
@@ -233,6 +239,6 @@ for order, part in table[table.variant == "as in the paper"].groupby("order", so
 #   of their spread.
 # - The last block is the only place where the classifier reads the mixture directly, so it is where the order of the
 #   batch can matter most. With few test images a class, though, even a sorted batch holds several classes.
-# - No block was trained here, so this tests the paper's table only in part.
+# - Unless blocks are trained too, this tests the paper's table only in part.
 #
 # You have now met both methods. To run any notebook on your own images: `clsgeo run 04 --data FOLDER`.

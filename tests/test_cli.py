@@ -7,12 +7,12 @@ import sys
 import pandas as pd
 import pytest
 
-from clsgeo import InputError, _cli, extract
+from clsgeo import InputError, States, _cli, extract
 from clsgeo._batch.output import Output, csv_bytes
 from clsgeo._batch.parameters import parse
 from clsgeo._batch.sweep import _jobs
 
-from .conftest import make_folder, picture
+from .conftest import gaussians, make_folder, picture
 
 NAMES = ["=1+1", "<b>$\\bad{$ & co", "_猫, 007"]
 
@@ -134,6 +134,16 @@ def test_every_notebook_takes_a_users_folder(notebook, tiny, tmp_path):
         assert "<b>$" not in page.read_text() and "<script" not in page.read_text()
     [executed] = out.glob("*/*.ipynb")
     assert '"stderr"' not in executed.read_text()
+
+
+@pytest.mark.slow
+def test_notebooks_take_saved_states_in_units(tmp_path):
+    arrays = gaussians([24, 24, 24], layers=3, shift=0.5)
+    States(arrays, units={key: [f"{key}{i // 2}" for i in range(24)] for key in arrays}).save(tmp_path / "s.npz")
+    notebooks, few = ["02", "03", "04", "05", "08", "09"], ["-p", "n_steps", 5, "-p", "n_seeds", 1]
+    assert clsgeo("run", *notebooks, "--data", tmp_path / "s.npz", "--out", tmp_path / "out", *few) == 0
+    held_out = pd.read_csv(tmp_path / "out/05_confidence/held_out.csv").file
+    assert set(held_out.str.split("/").map(lambda part: (part[0], int(part[1]) // 2)).value_counts()) == {2}
 
 
 @pytest.mark.slow

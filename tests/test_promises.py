@@ -19,9 +19,10 @@ from clsgeo._batch import parameters, sweep
 from clsgeo.data import open_dataset
 from clsgeo.proximal import ProximalViT, _training, train
 
+from .api_reference import MODULES
+
 ROOT = Path(__file__).parents[1]
 V1 = ROOT / "tests" / "data" / "v1"
-MODULES = ["clsgeo", *(f"clsgeo.{name}" for name in ("backbones", "data", "notebook", "plots", "proximal", "rkhs"))]
 
 
 def interface():

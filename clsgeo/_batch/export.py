@@ -1,5 +1,6 @@
 """A notebook as one HTML file that needs no network and no script: equations are drawn as SVG."""
 
+import base64
 import html
 import re
 from functools import cache
@@ -9,6 +10,8 @@ import ziamath
 from nbconvert import HTMLExporter
 from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 from pygments.formatters import HtmlFormatter
+
+from .._files import bundled
 
 STYLE = """
 body { max-width: 62rem; margin: 2rem auto; padding: 0 1rem; font: 16px/1.6 system-ui, sans-serif; color: #1c1e21;
@@ -47,6 +50,19 @@ class _Renderer(IPythonRenderer):
 
     def block_math(self, body: str) -> str:
         return f'<div class="equation">{_equation(body, False)}</div>'
+
+    def image(self, text: str, url: str, title: str | None = None) -> str:
+        """A figure of the manual is carried inside the page."""
+        if url.startswith("../docs/figures/"):
+            content = (bundled("docs") / url.removeprefix("../docs/")).read_bytes()
+            url = f"data:image/png;base64,{base64.b64encode(content).decode()}"
+        return super().image(text, url, title)
+
+    def link(self, text: str, url: str, title: str | None = None) -> str:
+        """The manual does not travel with the page, so a link to it becomes its address in the repository."""
+        if url.startswith("../docs/"):
+            return f"{text} (<code>{html.escape(url.removeprefix('../').split('#')[0])}</code>)"
+        return super().link(text, url, title)
 
 
 def notebook_html(executed: Any, title: str) -> str:

@@ -69,7 +69,7 @@ TYPES: dict[str, Any] = {
     **dict.fromkeys(["batch_size", "n_steps", "n_iterations", "block_size", "max_tuned_classes"], Count),
     **dict.fromkeys(["seed", "n_permutations", "n_tuning_steps"], Natural),
     **dict.fromkeys(["sparsity", "backbone_learning_rate"], Annotated[float, Field(ge=0)]),
-    **dict.fromkeys(["show_images", "untrained_control", "recompute"], bool),
+    **dict.fromkeys(["show_images", "untrained_control", "recompute", "try_corruption", "try_repair"], bool),
 }
 OPTIONAL = {"classes", "preprocess", "queries", "revision", "output_dir", "checkpoint_dir", "scheduler", "anchor"}
 OPTIONAL |= {"n_per_class", "n_test_per_class", "image_size", "train_image_size", "layer", "block_size", "n_bootstrap"}

@@ -26,6 +26,7 @@ class Dataset:
     skipped: dict[str, str]
     """Files that were left out, each with the reason."""
     credit: str
+    """Who made the data, as its manifest says."""
 
     @property
     def classes(self) -> list[str]:

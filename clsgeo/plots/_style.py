@@ -79,10 +79,13 @@ class Palette:
     """
 
     classes: list[str]
+    """The classes, in the order in which they are drawn."""
     names: dict[str, str]
     """Readable names, ready for matplotlib."""
     colours: dict[str, tuple[float, ...]]
+    """Each class's colour, as RGB."""
     markers: dict[str, str]
+    """Each class's matplotlib marker."""
 
     def __init__(self, states: States, order: Sequence[str] | None = None) -> None:
         self._groups, self._coarse_groups = states.groups, states.coarse_groups

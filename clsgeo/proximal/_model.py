@@ -106,6 +106,7 @@ class ProximalViT(nn.Module):
         return self.layers[str(self._depth)](z) if self._depth in self._places else z
 
     def forward(self, x: Tensor) -> Tensor:
+        """The logits: (images, classes)."""
         return self.classifier(self.features(x))
 
     def pixels(self, images: Any) -> Tensor:
