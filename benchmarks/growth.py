@@ -20,6 +20,7 @@ def _one(method: str, classes: int, images: int) -> Row:
     seconds, table = timed(lambda: clsgeo.separability(states, kernel=kernel, block_size=block_size))
     row = {"method": method, "classes": classes, "images": images, "cells": len(table), "seconds": seconds}
     row["peak_gb"] = peak_gigabytes()
+    print(f"{method}, {classes} classes of {images}: {seconds:.1f} s, {row['peak_gb']:.1f} GB", flush=True)
     if method == "blocks" and images <= 7000:  # with one fixed kernel, so that only the estimator differs
         exact = clsgeo.separability(states, kernel="rbf_shared").mmd2[0]
         blocks = [clsgeo.separability(states, kernel="rbf_shared", block_size=BLOCK, seed=s).mmd2[0] for s in range(3)]
@@ -42,12 +43,9 @@ def _draw(table: pd.DataFrame) -> None:
     for pair, (rows, x, label) in zip(axes.reshape(2, 2), sides, strict=True):
         for ax, y, unit in zip(pair, ["seconds", "peak_gb"], ["seconds", "peak memory, GB"], strict=True):
             sns.lineplot(rows, x=x, y=y, hue="method", style="method", markers=True, ax=ax)
-            ax.set(
-                xscale="log",
-                xlabel=label,
-                ylabel=unit,
-                **({"yscale": "log"} if y == "seconds" else {"ylim": (0, None)}),
-            )
+            scale = {"yscale": "log", "ylim": (1, None)} if y == "seconds" else {"ylim": (0, 1.1 * rows[y].max())}
+            ax.set(xscale="log", xlabel=label, ylabel=unit, **scale)
+            ax.yaxis.set_major_formatter("{x:g}")
             ax.set_xticks(rows[x].unique(), rows[x].unique())
             ax.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
     figure.savefig(RESULTS / "growth.png", dpi=110)

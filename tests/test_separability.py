@@ -12,7 +12,7 @@ from scipy.stats import ortho_group
 
 from benchmarks import literal
 from clsgeo import InputError, States, _separability, rkhs
-from clsgeo.rkhs import _mmd
+from clsgeo.rkhs import _cells, _mmd
 from clsgeo.rkhs._samples import Pair, Sample
 
 from .conftest import gaussians
@@ -76,8 +76,10 @@ def test_tuned_cell_is_the_literal_one(kernel, sizes, width, monkeypatch):
 
 @pytest.mark.parametrize("kernel", ["cosine", "rbf_shared"])
 @pytest.mark.parametrize("n_permutations", [0, 5])  # all pairs at once, and one pair at a time
-def test_untuned_cell_is_the_literal_one(kernel, n_permutations):
-    states = gaussians((20, 31, 14))
+def test_untuned_cell_is_the_literal_one(kernel, n_permutations, monkeypatch):
+    monkeypatch.setattr(_cells, "STRIP", 16)  # cuts through classes
+    monkeypatch.setattr(_cells, "BAND", 40)  # two bands of two
+    states = gaussians((20, 31, 14, 9))
     for row in separability(states, kernel=kernel, n_permutations=n_permutations).itertuples():
         layer = {name: x[:, row.layer - 1].astype(float) for name, x in states.items()}
         x, y, sigma = layer[row.class_a], layer[row.class_b], literal.median_distance(np.vstack(list(layer.values())))

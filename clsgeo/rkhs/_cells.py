@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from ._samples import Pair, Sample, draw_counts, generator
 from ._selection import LEAST_VARIANCE, MIXTURES, Kernel, tune
 
 MEDIAN_SUBSAMPLE = 2000
-STRIP = 2048
+STRIP, BAND = 1024, 512  # rows and columns of the Gram matrix that are held at once
 Columns = dict[str, np.ndarray]
 
 
@@ -130,16 +131,19 @@ def _gaussian_sums(samples: Sequence[Sample], counts: Sequence[Tensor], sigma: f
     typical = math.exp(-0.5) if sigma else 1  # taken off every entry, to keep digits
     own = torch.zeros(len(samples), c.shape[1], dtype=torch.float64)
     mmd2, variance = own.new_zeros(len(own), len(own)), own.new_zeros(len(own), len(own))
-    for k in reversed(range(len(samples))):
-        n, start = len(samples[k]), int(starts[k])
-        left, sums = lifted(x[start : start + n])[0], x.new_zeros(own.shape)
-        for lo in range(start, len(x), STRIP):
-            gram = (right[lo : lo + STRIP] @ left.T).exp2_().sub_(typical)
-            sums.index_add_(0, owner[lo : lo + STRIP], (gram @ counts[k]).mul_(c[lo : lo + STRIP]))
-        sums = sums.cpu().double()
-        own[k] = (sums[k] - n * (1 - typical)) / (n * (n - 1))
-        replicates = own[k] + own[k:] - 2 * sums[k:] / (n * sizes[k:, None])
-        mmd2[k, k:], variance[k, k:] = replicates[:, 0], replicates[:, 1:].var(1)
+    for _, members in groupby(reversed(range(len(samples))), lambda k: int(starts[k]) // BAND):
+        band = sorted(members)  # small classes share a product: a narrow one runs far below the machine's rate
+        start, widths = int(starts[band[0]]), sizes[band].tolist()
+        left, sums = lifted(x[start : start + sum(widths)])[0], {k: x.new_zeros(own.shape) for k in band}
+        for rows in (slice(lo, lo + STRIP) for lo in range(start, len(x), STRIP)):
+            gram = (right[rows] @ left.T).exp2_().sub_(typical)
+            for k, part in zip(band, gram.split(widths, 1), strict=True):
+                sums[k].index_add_(0, owner[rows], (part @ counts[k]).mul_(c[rows]))
+        for k in reversed(band):
+            n, later = len(samples[k]), sums[k][k:].cpu().double()
+            own[k] = (later[0] - n * (1 - typical)) / (n * (n - 1))
+            replicates = own[k] + own[k:] - 2 * later / (n * sizes[k:, None])
+            mmd2[k, k:], variance[k, k:] = replicates[:, 0], replicates[:, 1:].var(1)
     return mmd2, variance
 
 
