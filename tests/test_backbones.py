@@ -97,6 +97,20 @@ def test_timm(architecture, options, image_size, folder):
     )
 
 
+@pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="this torch has no oneDNN")
+@pytest.mark.parametrize("qkv_bias", [True, False])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_onednn_gives_torchs_own_block(qkv_bias, dtype, monkeypatch):
+    monkeypatch.setattr("clsgeo.backbones._products.AVAILABLE", True)
+    backbone = load_backbone(timm.create_model("test_vit", qkv_bias=qkv_bias)).to(dtype)
+    tokens = torch.randn(5, 3, backbone.width, dtype=dtype).transpose(0, 1).requires_grad_()
+    expected = backbone.block(1, tokens)
+    assert torch.autograd.grad(expected.square().sum(), tokens)[0].all()
+    with torch.no_grad(), torch.profiler.profile(acc_events=True) as profile:
+        assert_close(backbone.block(1, tokens), expected)
+    assert any("mkldnn::_linear" in event.name for event in profile.events()) == (dtype == torch.float32)
+
+
 def test_timm_from_a_weights_file_and_a_folder(folder, tmp_path):
     model, options = timm.create_model("test_vit", num_classes=3), {"n_per_class": 1}
     expected = extract(folder, model, **options)

@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from .._files import digest
+from ._products import fast_products
 
 Step = Callable[[Tensor], Tensor]
 
@@ -61,7 +62,8 @@ class Backbone(nn.Module):
 
     def block(self, t: int, tokens: Tensor) -> Tensor:
         """Run block `t`, counted from 1."""
-        return self._blocks[t - 1](tokens)
+        with fast_products(tokens):
+            return self._block(t, tokens)
 
     def parts(self, t: int) -> BlockParts:
         """The pieces of block `t`, counted from 1."""
@@ -86,6 +88,9 @@ class Backbone(nn.Module):
     @property
     def _norm(self) -> nn.Module:
         raise NotImplementedError
+
+    def _block(self, t: int, tokens: Tensor) -> Tensor:
+        return self._blocks[t - 1](tokens)
 
     def _last_block(self, tokens: Tensor) -> Tensor:
         """The last block's output for at least the tokens that the head reads."""

@@ -71,7 +71,7 @@ class TransformersBackbone(Backbone):
         tokens = self._tower.embeddings(pixels, interpolate_pos_encoding=True)
         return self._tower.pre_layrnorm(tokens) if self._family == "clip" else tokens
 
-    def block(self, t: int, tokens: Tensor) -> Tensor:
+    def _block(self, t: int, tokens: Tensor) -> Tensor:
         return self._blocks[t - 1](tokens, None)
 
     def parts(self, t: int) -> BlockParts:
