@@ -6,7 +6,7 @@ READY := .venv/ready
 # Tests run on the CPU, compute every cell afresh, and keep their results out of results/.
 TESTING := CLSGEO_DEVICE=cpu CLSGEO_RESUME=0 CLSGEO_PROGRESS=0 CLSGEO_RESULTS="$(CURDIR)/build/results"
 
-.PHONY: help run lab test check lint regression notebooks bench constraints
+.PHONY: help run lab test check lint regression notebooks docs record paper bench constraints
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -25,7 +25,7 @@ run: $(READY) ## run every notebook, and write results/index.html
 lab: $(READY) ## open your own copies of the notebooks, in scratch/, in JupyterLab
 	@mkdir -p scratch
 	@for notebook in notebooks/*.ipynb; do [ -e "scratch/$${notebook##*/}" ] || cp "$$notebook" scratch/; done
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/jupyter lab scratch $(ARGS)
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/jupyter lab --FileContentsManager.preferred_dir=scratch $(ARGS)
 
 test: lint ## everything: lint, types, tests, and the notebooks against their committed outputs
 	$(TESTING) $(BIN)/pytest -q -m "not tables"
@@ -46,6 +46,22 @@ regression: $(READY) ## only the notebooks and their tables; ONLY=04 picks one
 
 notebooks: $(READY) ## refresh notebooks/ and tests/expected/ from paired_py/; ONLY=04 picks one
 	$(TESTING) $(BIN)/python -m tests.refresh $(ONLY)
+
+docs: $(READY) ## redraw the reproduction record from its committed tables, and the API reference
+	$(BIN)/python -m reproduction
+	$(BIN)/python -m tests.api_reference
+
+record: $(READY) ## rerun the reproduction record on the folder IMAGES, and redraw it
+	@[ -n "$$IMAGES" ] || { echo "Give the folder that holds the data sets: make record IMAGES=FOLDER"; exit 1; }
+	for file in sweeps/record/*.yaml; do \
+		$(BIN)/clsgeo sweep $$file --images "$$IMAGES" --out results/record/$$(basename $$file .yaml) || exit; \
+	done
+	$(BIN)/python -m reproduction results/record
+
+paper: $(READY) ## the papers' settings, with the network, a GPU and scene15/ in IMAGES; ONLY=kme or prox
+	status=0; for name in $(or $(ONLY),kme prox); do \
+		$(BIN)/clsgeo sweep sweeps/$$name-paper.yaml --images "$${IMAGES:-.}" $(ARGS) || status=1; \
+	done; exit $$status
 
 bench: $(READY) ## time the fast paths against their baselines; ONLY=cells picks a part
 	CLSGEO_RESUME=0 CLSGEO_PROGRESS=0 $(BIN)/python -m benchmarks $(ONLY)
