@@ -249,11 +249,20 @@ seen.round(0)
 # The cosine kernel sees a change of mean direction. A change of length is invisible to it, and it notices the ring
 # only faintly, through the slight shortening of the mean unit vector.
 #
+# ## On photographs
+#
+# This is where we are heading. Each square is Eq. 10 between two kinds of animal, from 600 photographs of each,
+# inside a Vision Transformer. It comes from [our reproduction record](../docs/reproduction.md#groups), as does the
+# last figure of every notebook; those are fixed, and do not follow your parameters.
+#
+# ![MMD² between eleven animals at four layers](../docs/figures/headline.png)
+#
 # ## Recap
 #
 # - A kernel turns a distribution into a function, the average of one bump a point (Eq. 7).
 # - MMD is the distance between two such functions. Eq. 10 estimates its square without bias, and can be negative.
 # - The Gaussian kernel sees every difference, given a bandwidth. The cosine kernel needs none, and sees only the mean
 #   direction.
+# - **What held:** with hundreds of images, Eq. 10 told every two of those animals apart, at every layer.
 #
 # Next, notebook 02 finds the clouds of points inside a Vision Transformer.

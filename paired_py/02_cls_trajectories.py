@@ -208,10 +208,19 @@ say(f"90% of the variance takes {fewest:.0f} to {most:.0f} of the {c.shape[2]} d
 # > The paper projects onto the leading $r_\theta$ components before it compares two classes. It gives two reasons:
 # > directions of low variance are mostly noise, and in many dimensions all distances look alike.
 #
+# ## On photographs
+#
+# The same measures on the 6,600 animal photographs of [our reproduction
+# record](../docs/reproduction.md#why-the-cosine-curves-look-alike), in ViT-Base.
+#
+# ![Median distance, mean cosine and PCA rank by layer](../docs/figures/layers.png)
+#
 # ## Recap
 #
 # - $c_t(x)$ is token 0 after block $t$, with no norm applied.
 # - The scale of the states depends on the layer, so the bandwidth must too.
 # - The variance is spread unevenly over the directions, and $\theta$ decides how many to keep.
+# - **What held:** on photographs the scale drifts some sixtyfold, and all states point nearly one way until the last
+#   two layers.
 #
 # That leaves two things to choose, $\theta$ and the bandwidth. Notebook 03 lets the data choose them.

@@ -237,11 +237,20 @@ for ax, (column, label) in zip(axes, {"snr": "best SNR", "mmd2": "MMD² reported
 run.figure("seeds", figure, "The best SNR, and the MMD² reported with it, under eight bootstrap seeds.")
 
 # %% [markdown]
+# ## On photographs
+#
+# The last figure again, with 600 photographs a class, from [our reproduction
+# record](../docs/reproduction.md#separability). More images do not steady the value.
+#
+# ![The SNR and the tuned MMD² under eight seeds](../docs/figures/seeds.png)
+#
 # ## Recap
 #
 # - The bootstrap gives the covariance $Q$ of the MMD² at several bandwidths, and the best mixture maximises Eq. 16.
 # - The maximum has an exact solution, and the bootstrap a closed form.
 # - The SNR can be steady while the MMD² at its maximum is not. Two tuned values come from two different kernels, so
 #   comparing them is like comparing lengths in different units.
+# - **What held:** the tuning finds a high and steady SNR. But in most of the cells that we reran on photographs, the
+#   MMD² changed more than twofold among three seeds.
 #
 # Notebook 04 therefore shows the tuned value beside one kernel that all pairs share.

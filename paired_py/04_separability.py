@@ -33,6 +33,7 @@ kernels = ["rbf_mixture", "cosine", "laplace_mixture"]  # rbf_shared is always a
 anchor = None  # the class whose distances to the rest are drawn; the first by default
 thetas = [0.9, 0.95, 0.97, 0.99]  # the shares of variance that PCA may keep
 n_scales = [1, 3, 5]  # the sizes of bandwidth grid to try
+solver = "exact"  # for the weights of a mixture; or the paper's ascent
 n_bootstrap = 100  # resamples; None for the closed form
 n_permutations = 0  # if positive, add p-values
 max_tuned_classes = 16  # beyond this many classes, tune only for the anchor and its nearest
@@ -86,7 +87,7 @@ states
 
 # %%
 settings = {"thetas": thetas, "n_scales": n_scales, "n_bootstrap": n_bootstrap, "block_size": block_size}
-measure = partial(clsgeo.separability, **settings, seed=seed, device=device)
+measure = partial(clsgeo.separability, **settings, solver=solver, seed=seed, device=device)
 study = partial(measure, confidence=0.95, n_permutations=n_permutations, scheduler=scheduler)
 
 shared = study(states, kernel="rbf_shared")
@@ -382,11 +383,20 @@ if n_permutations:
     print((table.p_adjusted <= 0.05).groupby(table.kernel, sort=False).mean().round(2).to_string(name=False))
 
 # %% [markdown]
+# ## On photographs
+#
+# The paper's Figure 1 for eleven animals, with 600 photographs of each, in ViT-Base. See [our reproduction
+# record](../docs/reproduction.md#groups) for the other kernels.
+#
+# ![Twelve heat maps of the tuned MMD² between eleven animals](../docs/figures/animals-rbf_mixture.png)
+#
 # ## Recap
 #
 # - $D_t$ is a table of MMD² between classes at each layer. Read it against the noise floor, and with its intervals.
 # - Compare cells with `rbf_shared` or `cosine`. A jump in a tuned trajectory is evidence about the model only if one
 #   of those shows it too.
 # - Intervals and tests stay honest if the kernel is chosen on other images, and if units are kept whole.
+# - **What held:** on photographs, distances grow with depth and related classes stay close. The mixture did not
+#   separate the groups earlier than the cosine kernel: it showed them later, and less well.
 #
 # So far we have compared class with class. Notebook 05 compares one image with a class.

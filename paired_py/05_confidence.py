@@ -545,6 +545,13 @@ if queries:
     print(answers.iloc[:20, :9].round(2).to_string())
 
 # %% [markdown]
+# ## On photographs
+#
+# The paper's Figure 3 for ten dog breeds, from [our reproduction record](../docs/reproduction.md#confidence): the
+# three closest calls of 500 that were right, and the two closest that were wrong.
+#
+# ![Scores by layer for the top two classes of five near ties](../docs/figures/near-ties.png)
+#
 # ## Recap
 #
 # Here is the best signal for each task in this run, beside the best reading of softmax and of the paper's two scores.
@@ -567,5 +574,7 @@ for task, rows in results.groupby("task", sort=False):
 # - **To compare scores across classes, calibrate them**, on images that the model has not been trained on.
 # - **Use the trajectories to look**, for instance at the layer where an image starts to resemble the wrong class. A
 #   few chosen examples cannot show that a signal works.
+# - **What held:** on those dog breeds, the rules backed about half of the weak predictions, right or wrong, and the
+#   true class seldom led from layer 2 on. The scores did spot corrupted images better than softmax.
 #
 # Notebook 06 asks whether any of this depends on the model.

@@ -34,6 +34,7 @@ n_per_class = 30  # training images a class; None for all
 n_test_per_class = 3  # held-out images a class; None for all
 anchor = None  # the class whose distances to the rest are drawn; the first by default
 kernels = ["rbf_mixture", "cosine"]  # rbf_shared is always added
+solver = "exact"  # for the weights of a mixture; or the paper's ascent
 image_size = None  # the side of the square that the model sees; its own by default
 preprocess = None  # for a model that carries no preprocessing
 seed = 0  # decides every sample and resample
@@ -79,7 +80,9 @@ states
 
 # %%
 def study(name, kernel):
-    rows = clsgeo.separability(states[name], kernel=kernel, seed=seed, device=device, scheduler=scheduler)
+    rows = clsgeo.separability(
+        states[name], kernel=kernel, solver=solver, seed=seed, device=device, scheduler=scheduler
+    )
     return rows.assign(model=name, depth=rows.layer / rows.layer.max())
 
 
@@ -195,12 +198,21 @@ palette.legend(figure)
 run.figure("all_classes", figure, f"One image of {first.names[anchor]} (thick line) against every class.")
 
 # %% [markdown]
+# ## On photographs
+#
+# How well each model's distances recover the groups of eleven animals, with about 600 photographs of each, from [our
+# reproduction record](../docs/reproduction.md#another-backbone).
+#
+# ![The AUC for recovering the groups, by layer, model and kernel](../docs/figures/groups.png)
+#
 # ## Recap
 #
 # - Models are compared through their tables of distances, at equal relative depth, with a kernel that all cells
 #   share.
 # - Classes that differ in their pixels are separable in a network with random weights. "Separable" is a low bar; look
 #   at how the distances *change* with depth, against that control.
+# - **What held:** in DINOv2-small too, distances between photographs grow with depth and the groups form. We could
+#   not run DeiT.
 #
 # That ends the first paper, which measured the geometry of [CLS]. The second, from notebook 07 on, tries to change
 # it.

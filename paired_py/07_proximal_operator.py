@@ -302,6 +302,13 @@ for name, f in {"fixed": layer, "learnable": learnable}.items():
 # on one: the layer sees only the inner products between [CLS] tokens. What can be proved is more modest, and enough
 # to reason with.
 #
+# ## On photographs
+#
+# The same two shares for a batch of photographs of flowers, with the backbone of [our reproduction
+# record](../docs/reproduction.md#accuracy).
+#
+# ![How much the layer mixes, and with whom, against its number of steps](../docs/figures/mixing.png)
+#
 # ## Recap
 #
 # - The layer takes a few proximal-gradient steps on a non-negative Lasso, and with fixed steps the objective never
@@ -309,5 +316,6 @@ for name, f in {"fixed": layer, "learnable": learnable}.items():
 # - Each output is a non-negative mixture of the batch's tokens, weighted at first by their likeness.
 # - For tokens of nearly equal length, the limit only shrinks each token. The mixing comes from stopping early.
 # - An image's output depends on the other images in its batch.
+# - **What held:** on photographs too, the layer mixes mostly within the class, and less the longer it runs.
 #
 # Notebook 08 trains the model, and follows up that last point.

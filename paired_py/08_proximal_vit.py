@@ -360,8 +360,8 @@ if end_to_end:
     run.table("learning_curves", history := pd.concat(histories, ignore_index=True))
 
 # %% [markdown]
-# Training a whole network magnifies rounding errors, so on another machine an image or two may change sides. We draw
-# these accuracies, and leave their digits to the table `end_to_end.csv`.
+# Training a whole network magnifies rounding errors, so on another machine these accuracies can move by a point or
+# two. We draw them, and leave their digits to the table `end_to_end.csv`.
 
 # %%
 if end_to_end:
@@ -388,10 +388,18 @@ if end_to_end:
 # do. For that, raise `n_tuning_steps`, set `train_image_size` to `None`, and give a `checkpoint_dir` so that an
 # interrupted run resumes. `ProximalViT.load` opens the models left there.
 #
+# ## On photographs
+#
+# The gain over the plain ViT on samples of the paper's four data sets, with a frozen backbone and five seeds. See
+# [our reproduction record](../docs/reproduction.md#accuracy) for the tables and the end-to-end runs.
+#
+# ![The gain on four data sets, for three orders of test batches](../docs/figures/gains.png)
+#
 # ## Recap
 #
 # - A model that mixes its batch has no single accuracy. Report the order and size of the test batches.
 # - Shuffled and single batches say what to expect on new images. Sorted batches also carry the labels.
 # - Before crediting the optimisation, compare it with plain averaging of neighbours.
+# - **What held:** gains of the paper's size appeared on all four data sets, but only on batches sorted by class.
 #
 # Notebook 09 looks at what the layer does to the features themselves.

@@ -201,10 +201,19 @@ for order in ("shuffled", "sorted"):
 # which can improve while the few images near a boundary, the ones that decide accuracy, do not. After mixing, the
 # features of one batch are also no longer independent, so we give no interval for their MMD².
 #
+# ## On photographs
+#
+# The paper's Figure 3, for the 100 classes of Mini-ImageNet, from [our reproduction
+# record](../docs/reproduction.md#geometry).
+#
+# ![t-SNE of 100 classes before and after the layer](../docs/figures/tsne.png)
+#
 # ## Recap
 #
 # - Wasserstein distance grows and shrinks with the features. Judge separation relative to the spread within classes.
 # - The order of the batches shapes the geometry, as it did the accuracy.
 # - The backbone was frozen here. One that is trained with the layer could also change the scale of its features.
+# - **What held:** on three of the paper's data sets the classes got more compact. Their Wasserstein distances fell,
+#   and rose only relative to the spread.
 #
 # Notebook 10 moves the layer to other places in the network.

@@ -233,6 +233,13 @@ for order, part in table[table.variant == "as in the paper"].groupby("order", so
 # are untouched, and the later blocks read the image from them afresh. So a placement that does no harm has not been
 # shown to do any good.
 #
+# ## On photographs
+#
+# Table 2 for the 100 classes of Mini-ImageNet, from [our reproduction record](../docs/reproduction.md#placement). At
+# 80 pixels and six training images a class even the plain ViT is weak, so this is a small test.
+#
+# ![Accuracy for each placement on Mini-ImageNet](../docs/figures/placement.png)
+#
 # ## Recap
 #
 # - Mid-network the layer changes only [CLS], and on raw tokens it mostly averages them. Restoring the mean keeps more
@@ -240,5 +247,7 @@ for order, part in table[table.variant == "as in the paper"].groupby("order", so
 # - The last block is the only place where the classifier reads the mixture directly, so it is where the order of the
 #   batch can matter most. With few test images a class, though, even a sorted batch holds several classes.
 # - Unless blocks are trained too, this tests the paper's table only in part.
+# - **What held:** with frozen blocks, several layers did not beat one after the last block. But that was the worst
+#   single place, and no placement beat having no layer.
 #
 # You have now met both methods. To run any notebook on your own images: `clsgeo run 04 --data FOLDER`.

@@ -3,6 +3,7 @@ version: 1
 notebooks: [04, 05, 06]
 parameters:
   model: google/vit-base-patch16-224
+  solver: ascent
   n_per_class: 700
   n_test_per_class: 50
 runs:

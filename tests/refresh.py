@@ -12,7 +12,7 @@ from clsgeo._batch.parameters import find_notebooks
 from clsgeo._batch.runner import execute
 
 ROOT = Path(__file__).parents[1]
-TIMINGS = {"cost.csv"}  # differs on every run
+UNREPEATABLE = {"cost.csv", "tsne.csv"}  # timings, and a drawing that any rounding rearranges
 
 
 def refresh(notebook):
@@ -25,7 +25,7 @@ def refresh(notebook):
     shutil.rmtree(expected, ignore_errors=True)
     expected.mkdir(parents=True)
     for table in Path(os.environ["CLSGEO_RESULTS"], notebook.name).glob("*.csv"):
-        if table.name not in TIMINGS:
+        if table.name not in UNREPEATABLE:
             shutil.copy(table, expected)
 
 

@@ -14,7 +14,7 @@ import pytest
 
 from clsgeo._batch.parameters import find_notebooks, parse
 
-from .refresh import ROOT, TIMINGS
+from .refresh import ROOT, UNREPEATABLE
 
 NOTEBOOKS = find_notebooks()
 each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda notebook: notebook.name)
@@ -23,6 +23,19 @@ EXPECTED = sorted((ROOT / "tests" / "expected").glob("*/*.csv"))
 COUNTED = {"accuracy": 0.01, "validation_accuracy": 0.02, "auroc": 0.005, "low": 0.01, "high": 0.01, "risk": 0.01}
 # Measured on a trained layer, and training magnifies rounding: one thread and two differ by 0.1%.
 TRAINED = {"spread_kept": 0.005}
+
+
+def tolerance(table, rows, name):
+    """The relative and the absolute change that another CPU's rounding can make to a column."""
+    # Each step of end-to-end training magnifies it tenfold. After four, two CPUs differed by 2.3 points and 5% of loss.
+    if table == "learning_curves":
+        return np.where(rows.step > 2, 0.1, 0.01), COUNTED.get(name, 0)
+    if table == "end_to_end":
+        return np.where(rows.backbone == "frozen", 0.01, 0.1), 0
+    if table == "placement" and name == "accuracy":
+        return 1e-3, 2  # two of its hundred images
+    slack = (COUNTED | TRAINED).get(name, 1e-5 if name.endswith("_margin") else 1e-6)
+    return 1e-3, slack * (100 if name == "accuracy" and rows[name].max() > 1 else 1)
 
 
 def committed(notebook):
@@ -77,7 +90,7 @@ def test_table_is_unchanged(file: Path):
     written = ROOT / "build" / "results" / file.parent.name
     if not written.exists():
         pytest.skip("make regression writes the tables first")
-    assert {path.name for path in written.glob("*.csv")} - TIMINGS == {path.name for path in file.parent.iterdir()}
+    assert {path.name for path in written.glob("*.csv")} - UNREPEATABLE == {path.name for path in file.parent.iterdir()}
     expected, actual = pd.read_csv(file), pd.read_csv(written / file.name)
     assert list(actual) == list(expected) and len(actual) == len(expected)
     differs = pd.DataFrame(index=expected.index)
@@ -88,8 +101,7 @@ def test_table_is_unchanged(file: Path):
                 for pair in zip(actual[name], column, strict=True)
             ]
         elif pd.api.types.is_float_dtype(column):
-            slack = (COUNTED | TRAINED).get(name, 1e-6) * (100 if name == "accuracy" and column.max() > 1 else 1)
-            differs[name] = ~np.isclose(actual[name], column, rtol=1e-3, atol=slack, equal_nan=True)
+            differs[name] = ~np.isclose(actual[name], column, *tolerance(file.stem, expected, name), equal_nan=True)
         else:
             differs[name] = actual[name] != column
     if "weights" in expected:  # an argmax over a flat objective may flip in a rare cell, but not the objective itself

@@ -56,6 +56,7 @@ TYPES: dict[str, Any] = {
     "models": Annotated[_several(Text), AfterValidator(_distinct)],
     "queries": _several(Text),
     "kernels": Annotated[_several(Kernel), AfterValidator(_distinct)],
+    "solver": Literal["exact", "ascent"],
     "thetas": _several(Share),
     "theta": Share,
     "n_scales": _several(Count),

@@ -43,3 +43,10 @@ runs:
     kernels: [rbf_mixture, cosine, laplace_mixture]
     seed: 1
   - {<<: *backbones, name: animals-seed2, kernels: [rbf_mixture, cosine], seed: 2}
+  - &ascent
+    <<: *backbones
+    name: animals-ascent-seed1
+    models: [google/vit-base-patch16-224]
+    kernels: [rbf_mixture]
+    solver: ascent
+  - {<<: *ascent, name: animals-ascent-seed2, seed: 2}
