@@ -400,6 +400,7 @@ if end_to_end:
 # - A model that mixes its batch has no single accuracy. Report the order and size of the test batches.
 # - Shuffled and single batches say what to expect on new images. Sorted batches also carry the labels.
 # - Before crediting the optimisation, compare it with plain averaging of neighbours.
-# - **What held:** gains of the paper's size appeared on all four data sets, but only on batches sorted by class.
+# - **What held:** frozen, gains of the paper's size appeared on all four data sets, but only on batches sorted by
+#   class. After brief end-to-end training, the layer helped on Flowers and hurt on 15-Scene, in any order.
 #
 # Notebook 09 looks at what the layer does to the features themselves.

@@ -1,0 +1,111 @@
+"""The Prox paper's figures and tables, drawn. Error bars and bands are standard deviations over seeds."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
+
+from clsgeo import plots
+
+from . import proximal, runs
+from .proximal import CONFIGURATIONS, ORDERS, PLAIN, SETS, TABLE_1, TRAINED
+
+_BY_CONFIGURATION = {"hue": "configuration", "errorbar": "sd"}
+
+
+def _mixing() -> Figure:
+    rows = runs.table(SETS["Flowers"], "07", "mixing").query("tokens.str.startswith('real')")
+    figure, axes = plots.panels(2, size=(4.4, 2.7), sharey=True)
+    labels = {"on_others": "weight on other images", "within_class": "of which within the class"}
+    for ax, (column, label) in zip(axes, labels.items(), strict=True):
+        sns.lineplot(rows, x="steps", y=column, hue="tokens", style="tokens", markers=True, legend=ax is axes[0], ax=ax)
+        ax.set(xscale="log", title=label, ylabel="share")
+    return figure
+
+
+def _gains() -> Figure:
+    figure, axes = plots.panels(4, size=(2.6, 3.2), sharey=True)
+    names = proximal.LAYERS
+    colours = dict(zip(names, ["C1", "C2"], strict=True))
+    for ax, data in zip(axes, SETS, strict=True):
+        gains = pd.concat({o: proximal.gains(proximal.frozen(data), o)[names] for o in ORDERS}, names=["order"])
+        rows = gains.stack().reset_index(name="gain")
+        style = {"linestyle": "", "dodge": 0.4, "markers": ["s", "^"], "palette": colours, "legend": ax is axes[0]}
+        sns.pointplot(rows, x="order", y="gain", ax=ax, **style, **_BY_CONFIGURATION)
+        ax.axhline(0, color="0.6", linewidth=0.8)
+        ax.axhline(TABLE_1[data][1] - TABLE_1[data][0], color="k", ls=":", lw=1, label="ViT+Prox in the paper")
+        ax.set(title=data, xlabel="test batches", ylabel=f"accuracy against {PLAIN}, points")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    axes[0].get_legend().remove()
+    return figure
+
+
+def _steps() -> Figure:
+    figure, axes = plots.panels(4, size=(2.6, 2.8))
+    for ax, (data, run) in zip(axes, SETS.items(), strict=True):
+        rows = runs.table(run, "08", "steps").query("order == 'shuffled'")
+        style = {"style": "configuration", "markers": True, "legend": ax is axes[0]}
+        sns.lineplot(rows, x="steps", y="accuracy", ax=ax, **style, **_BY_CONFIGURATION)
+        ax.set(title=data, xscale="log", xlabel="steps of the layer", ylabel="accuracy, shuffled, %")
+        ax.set_xticks(rows.steps.unique(), rows.steps.unique())
+        ax.minorticks_off()
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    axes[0].get_legend().remove()
+    return figure
+
+
+def _learning_curves() -> Figure:
+    figure, axes = plots.panels(4, columns=2, size=(4.4, 2.5))
+    for pair, (data, run) in zip(axes.reshape(2, 2), TRAINED.items(), strict=True):
+        for ax, column in zip(pair, ["loss", "validation_accuracy"], strict=True):
+            rows = runs.table(run, "08", "learning_curves")
+            sns.lineplot(rows, x="step", y=column, marker="o", legend=ax is axes[0], ax=ax, **_BY_CONFIGURATION)
+            ax.set(title=data, ylabel=column.replace("_", " "))
+            ax.locator_params("x", integer=True)
+    sns.move_legend(axes[0], "upper right", title=None)
+    return figure
+
+
+def _tsne(data: str) -> Figure:
+    palette = plots.Palette(runs.classes(SETS[data], "09"))
+    figure, axes = plots.panels(6, columns=3, size=(3.3, 3))
+    maps = runs.table(SETS[data], "09", "tsne").groupby(["order", "configuration"], sort=False)
+    for ax, ((order, name), points) in zip(axes, maps, strict=True):
+        for key, part in points.groupby("class"):
+            ax.scatter(part.x, part.y, s=7, color=palette.colours[key], marker=palette.markers[key], linewidths=0)
+        ax.set(title=f"{name}, {order}", xticks=[], yticks=[], xlabel="t-SNE 1", ylabel="t-SNE 2")
+    figure.suptitle(data)
+    return figure
+
+
+def _wasserstein(data: str) -> Figure:
+    rows = runs.table(SETS[data], "09", "wasserstein")
+    rows = rows.assign(panel=rows.configuration + ", " + rows.order)
+    means = rows.groupby(["panel", "class_a", "class_b"], sort=False).wasserstein.mean().reset_index()
+    palette, style = plots.Palette(runs.classes(SETS[data], "09")), {"log": False, "columns": len(CONFIGURATIONS)}
+    figure = plots.heatmaps(means, palette, value="wasserstein", by="panel", label="Wasserstein distance", **style)
+    figure.suptitle(data)
+    return figure
+
+
+def _placement() -> Figure:
+    rows = runs.table(proximal.PLACEMENT, "10", "placement")
+    figure, [ax] = plots.panels(1, size=(6.5, 3.6))
+    style = {"hue": "order", "errorbar": "sd", "linestyle": "", "dodge": 0.3, "markers": ["o", "s"]}
+    sns.pointplot(rows, x="accuracy", y="after", ax=ax, **style)
+    ax.axvline(rows[rows.after == "none"].accuracy.mean(), color="0.6", linewidth=0.8)
+    ax.set(xlabel="test accuracy, %", ylabel="layers after blocks")
+    sns.move_legend(ax, "center left", bbox_to_anchor=(1, 0.5), title="test batches")
+    return figure
+
+
+def figures() -> Iterator[tuple[str, Figure]]:
+    yield "mixing", _mixing()
+    yield "gains", _gains()
+    yield "steps", _steps()
+    yield "learning-curves", _learning_curves()
+    yield "tsne", _tsne("Mini-ImageNet")
+    yield "wasserstein-flowers", _wasserstein("Flowers")
+    yield "wasserstein-scene15", _wasserstein("15-Scene")
+    yield "placement", _placement()

@@ -1,0 +1,61 @@
+"""The committed tables and records, in runs/<run>/<notebook's number>/."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from clsgeo import States
+
+RUNS = Path(__file__).parent / "runs"
+KEPT = {
+    "02": ["layers"],
+    "03": ["selection"],
+    "04": ["separability", "seed_ratios"],
+    "05": ["held_out", "example_scores", "common_curve", "auroc", "added_value", "conformal"],
+    "06": ["separability", "agreement"],
+    "07": ["mixing"],
+    "08": ["accuracy", "validation", "steps", "settings", "end_to_end", "learning_curves"],
+    "09": ["geometry", "tsne", "wasserstein"],
+    "10": ["placement"],
+}
+LARGEST_TABLE = 2e6  # bytes; the Wasserstein distances of 100 classes are summed up in `geometry` instead
+
+
+def collect(results: Path, runs: Path = RUNS) -> None:
+    """Copy every finished run below `results`. Its record loses the folders of the machine that it ran on."""
+    for folder in (done.parent for done in results.rglob("done.json")):
+        target = runs / folder.parent.name / folder.name[:2]
+        shutil.rmtree(target, ignore_errors=True)
+        target.mkdir(parents=True)
+        for path in (folder / f"{name}.csv" for name in KEPT[target.name]):
+            if path.exists() and path.stat().st_size <= LARGEST_TABLE:
+                shutil.copy(path, target)
+        about = json.loads((folder / "run.json").read_bytes())
+        parameters = about["parameters"]
+        parameters["data"]["source"] = Path(parameters["data"]["source"]).name
+        parameters["output_dir"] = folder.relative_to(results).as_posix()
+        (target / "run.json").write_text(json.dumps(about, indent=1, ensure_ascii=False) + "\n", "utf-8")
+
+
+def table(run: str, notebook: str, name: str) -> pd.DataFrame:
+    return pd.read_csv(RUNS / run / notebook / f"{name}.csv")
+
+
+def stacked(runs: dict[Any, str], column: str, notebook: str, name: str) -> pd.DataFrame:
+    """One table of several runs, with each run's key in `column`."""
+    parts = [table(run, notebook, name).assign(**{column: key}) for key, run in runs.items()]
+    return pd.concat(parts, ignore_index=True)
+
+
+def record(run: str, notebook: str) -> dict[str, Any]:
+    return json.loads((RUNS / run / notebook / "run.json").read_bytes())
+
+
+def classes(run: str, notebook: str) -> States:
+    """A run's classes with their names and groups, and no images."""
+    about = record(run, notebook)["classes"]
+    return States(dict.fromkeys(about["names"], np.empty((0, 1, 1))), **about)
