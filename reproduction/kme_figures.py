@@ -67,7 +67,7 @@ def _scores(ax: Axes, file: str, kernel: str, widths: dict[str, float]) -> None:
     for key, width in widths.items():
         path = rows[rows["class"] == key]
         label = f"{palette.names[key]} ({path.score.mean():.3f})"
-        ax.plot(path.layer, path.score, label=label, **palette.line(key) | {"linewidth": width})
+        ax.plot(path.layer, path.score, label=label, **palette.line(key))[0].set_linewidth(width)
     ax.set(xlabel="layer", ylabel=f"score, {kernel}")
 
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from clsgeo import plots
 
 from . import proximal, runs
-from .proximal import CONFIGURATIONS, ORDERS, PLAIN, SETS, TABLE_1, TRAINED
+from .proximal import ORDERS, PLAIN, SETS, TABLE_1, TRAINED
 
 _BY_CONFIGURATION = {"hue": "configuration", "errorbar": "sd"}
 
@@ -83,8 +83,8 @@ def _wasserstein(data: str) -> Figure:
     rows = runs.table(SETS[data], "09", "wasserstein")
     rows = rows.assign(panel=rows.configuration + ", " + rows.order)
     means = rows.groupby(["panel", "class_a", "class_b"], sort=False).wasserstein.mean().reset_index()
-    palette, style = plots.Palette(runs.classes(SETS[data], "09")), {"log": False, "columns": len(CONFIGURATIONS)}
-    figure = plots.heatmaps(means, palette, value="wasserstein", by="panel", label="Wasserstein distance", **style)
+    palette, label = plots.Palette(runs.classes(SETS[data], "09")), "Wasserstein distance"
+    figure = plots.heatmaps(means, palette, value="wasserstein", by="panel", label=label, log=False, columns=3)
     figure.suptitle(data)
     return figure
 

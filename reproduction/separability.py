@@ -1,6 +1,6 @@
 """KME claims 1 to 6 and 10: the distances between classes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 import pandas as pd
@@ -80,7 +80,7 @@ def _jumps(kernel: str) -> str:
     return f"{(values.max() > 2 * values.min()).mean():.0%}"
 
 
-def _listed(values: list[object]) -> str:
+def _listed(values: Iterable[object]) -> str:
     return ", ".join(map(str, values))
 
 
