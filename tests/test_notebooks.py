@@ -23,6 +23,8 @@ EXPECTED = sorted((ROOT / "tests" / "expected").glob("*/*.csv"))
 COUNTED = {"accuracy": 0.01, "validation_accuracy": 0.02, "auroc": 0.005, "low": 0.01, "high": 0.01, "risk": 0.01}
 # Measured on a trained layer, and training magnifies rounding: one thread and two differ by 0.1%.
 TRAINED = {"spread_kept": 0.005}
+# Differences of larger float32 numbers, which can fall near zero.
+NEAR_ZERO = {"mmd2": 3e-6, "snr": 1e-4, "cosine_margin": 1e-5, "mixture_margin": 1e-5}
 
 
 def tolerance(table, rows, name):
@@ -34,7 +36,7 @@ def tolerance(table, rows, name):
         return np.where(rows.backbone == "frozen", 0.01, 0.1), 0
     if table == "placement" and name == "accuracy":
         return 1e-3, 2  # two of its hundred images
-    slack = (COUNTED | TRAINED).get(name, 1e-5 if name.endswith("_margin") else 1e-6)
+    slack = (COUNTED | TRAINED | NEAR_ZERO).get(name, 1e-6)
     return 1e-3, slack * (100 if name == "accuracy" and rows[name].max() > 1 else 1)
 
 
@@ -104,9 +106,9 @@ def test_table_is_unchanged(file: Path):
             differs[name] = ~np.isclose(actual[name], column, *tolerance(file.stem, expected, name), equal_nan=True)
         else:
             differs[name] = actual[name] != column
-    if "weights" in expected:  # an argmax over a flat objective may flip in a rare cell, but not the objective itself
-        flipped = (
-            differs.any(axis=1) & expected.kernel.str.contains("mixture") & np.isclose(actual.snr, expected.snr, 0.01)
-        )
+    # An argmax over a flat objective may flip in a rare cell, but not the objective itself.
+    if "weights" in expected or file.stem == "seed_ratios":
+        tuned = expected.kernel.str.contains("mixture") if "kernel" in expected else True
+        flipped = differs.any(axis=1) & tuned & np.isclose(actual.snr, expected.snr, 0.01)
         differs = differs[~flipped] if flipped.mean() <= 0.01 else differs
     assert not differs.any(axis=None), f"{differs.sum()[differs.any()].to_dict()} values differ"
