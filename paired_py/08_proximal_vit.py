@@ -390,8 +390,8 @@ if end_to_end:
 #
 # ## On photographs
 #
-# The gain over the plain ViT on samples of the paper's four data sets, with a frozen backbone and five seeds. See
-# [our reproduction record](../docs/reproduction.md#accuracy) for the tables and the end-to-end runs.
+# The gain over the plain ViT on samples of the paper's four data sets, with five seeds and a frozen backbone at 224
+# pixels. See [our reproduction record](../docs/reproduction.md#accuracy) for the tables and the end-to-end runs.
 #
 # ![The gain on four data sets, for three orders of test batches](../docs/figures/gains.png)
 #
