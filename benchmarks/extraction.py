@@ -46,7 +46,7 @@ def measure() -> Iterator[Row]:
                 states.append(torch.stack([layer[:, 0] for layer in hidden[1:]], 1).cpu().numpy())
             return np.concatenate(states)
 
-        opened = open_model(DEFAULT_MODEL, None, None, None)
+        opened = open_model(DEFAULT_MODEL, None)
         opened[1]()
 
         def ours() -> np.ndarray:

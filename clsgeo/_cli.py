@@ -104,6 +104,7 @@ def score(
     theta: Annotated[float, Option(help="The share of variance that each class's PCA keeps.")] = 0.95,
     residual: Annotated[bool, Option(help="Count the distance from each class's PCA subspace.")] = False,
     image_size: Annotated[int | None, Option(help="The side of the square that the model sees.")] = None,
+    crop_positions: Annotated[bool, Option(help="Crop the position embeddings to a smaller image.")] = False,
     preprocess: Annotated[str | None, Option(help="A Hub id or folder whose preprocessing to use.")] = None,
     seed: int = 0,
     device: str = "auto",
@@ -119,7 +120,8 @@ def score(
         data,
         {"kernel": kernel, "theta": theta, "residual": residual},
         {"classes": classes, "n_per_class": n_per_class, "seed": seed},
-        {"device": device} | _given(None, model=model, image_size=image_size, preprocess=preprocess),
+        {"device": device, "crop_positions": crop_positions}
+        | _given(None, model=model, image_size=image_size, preprocess=preprocess),
     )
     if out:
         out.parent.mkdir(parents=True, exist_ok=True)

@@ -210,6 +210,7 @@ def extract(
     seed: int = 0,
     revision: str | None = None,
     image_size: int | None = None,
+    crop_positions: bool = False,
     preprocess: Any = None,
     device: str | torch.device = "auto",
     final_norm: bool = False,
@@ -226,6 +227,7 @@ def extract(
         seed: decides the sample.
         revision: the Hub revision. The models that the notebooks use are pinned by default.
         image_size: the side of the square that the model sees, if not its own.
+        crop_positions: give a smaller `image_size` the middle of the position embeddings, and do not interpolate them.
         preprocess: preprocessing for a model that carries none.
         device: where the model runs.
         final_norm: apply the model's final norm to every layer. By default the states are the blocks' raw outputs.
@@ -243,7 +245,9 @@ def extract(
         pick_device(device)
     dataset = open_dataset(data, classes=classes)
     queues = dataset._queues(split, seed)
-    card, load = open_model(model, revision, image_size, preprocess)
+    card, load = open_model(
+        model, revision, image_size=image_size, crop_positions=crop_positions, preprocess=preprocess
+    )
     count = sum(len(queue[:size]) for queue in queues.values())
     if 4 * count * card.depth * card.width > MAX_STATE_BYTES:
         raise InputError(f"The states of {count:,} images need over {MAX_STATE_BYTES // 10**9} GB. Lower n_per_class.")

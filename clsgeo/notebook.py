@@ -37,7 +37,8 @@ __all__ = ["Run", "say"]
 
 _LIBRARIES = ("torch", "torchvision", "transformers", "timm", "numpy", "scipy", "scikit-learn", "pandas", "pillow")
 _NEEDS_IMAGES = "This notebook needs images, and `data` is a file of states. Give the images instead."
-_EXTRACT_OPTIONS = ("model", "seed", "revision", "image_size", "preprocess", "device", "scheduler")
+_MODEL_OPTIONS = ("model", "revision", "image_size", "crop_positions", "preprocess")
+_EXTRACT_OPTIONS = (*_MODEL_OPTIONS, "seed", "device", "scheduler")
 
 
 def say(text: str) -> None:
@@ -118,9 +119,7 @@ class Run:
 
     def backbone(self, **changes: Any) -> Backbone:
         """The model of the parameters, loaded. `changes` override `load_backbone`'s arguments."""
-        return load_backbone(
-            **{k: self._parameters.get(k) for k in ("model", "revision", "image_size", "preprocess")} | changes
-        )
+        return load_backbone(**{k: v for k, v in self._parameters.items() if k in _MODEL_OPTIONS} | changes)
 
     def extract(self, data: Any, **changes: Any) -> States:
         """`clsgeo.extract` on any `data` with this run's model, recorded. `changes` override its arguments."""

@@ -30,6 +30,7 @@ model = "google/vit-base-patch16-224"  # a Hub id or a local folder
 n_per_class = 60  # images a class; None for all
 revision = None  # the model's Hub revision
 image_size = None  # the side of the square that the model sees; its own by default
+crop_positions = False  # for a smaller image, crop the position embeddings instead of interpolating them
 preprocess = None  # for a model that carries no preprocessing
 seed = 0  # decides every sample and resample
 device = "auto"  # cpu, cuda or mps
@@ -163,7 +164,8 @@ say(f"Median distance: {scales.median_distance[1]:.3g} at layer 1 and {scales.me
 # $$r_\theta = \min \left\{ r : \frac{\lambda_1 + \dots + \lambda_r}{\lambda_1 + \dots + \lambda_d}
 # \geq \theta \right\} \tag{14}$$
 #
-# Try it on variances whose answer you can see: 6 and 3 out of 10 are exactly 90%.
+# Try it on variances whose answer you can see: 6 and 3 out of 10 are exactly 90%. Each result gives $\theta$, our rank
+# and the library's.
 
 
 # %%

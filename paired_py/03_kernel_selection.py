@@ -29,6 +29,7 @@ thetas = [0.9, 0.95, 0.97, 0.99]  # the shares of variance that PCA may keep
 n_bootstrap = 100  # resamples; None for the closed form
 revision = None  # the model's Hub revision
 image_size = None  # the side of the square that the model sees; its own by default
+crop_positions = False  # for a smaller image, crop the position embeddings instead of interpolating them
 preprocess = None  # for a model that carries no preprocessing
 seed = 0  # decides every sample and resample
 device = "auto"  # cpu, cuda or mps

@@ -40,6 +40,7 @@ max_tuned_classes = 16  # beyond this many classes, tune only for the anchor and
 block_size = None  # for very large classes: average over blocks of this many images
 revision = None  # the model's Hub revision
 image_size = None  # the side of the square that the model sees; its own by default
+crop_positions = False  # for a smaller image, crop the position embeddings instead of interpolating them
 preprocess = None  # for a model that carries no preprocessing
 seed = 0  # decides every sample and resample
 device = "auto"  # cpu, cuda or mps
@@ -211,7 +212,8 @@ for ax, (kernel, rows) in zip(axes, tables.items(), strict=True):
     sns.lineplot(rows, x="layer", y="mmd2", estimator="median", errorbar=("pi", 90), label="between classes", ax=ax)
     ax.plot(floor[kernel], "k--", label="noise floor")
     ax.set(title=kernel, yscale="log", ylabel="MMD²")
-    ax.legend().set_visible(ax is axes[0])
+    ax.legend()
+plots.legend_above(figure)
 run.figure("noise_floor", figure, "The median pair, and the middle 90% of pairs, above the noise floor.")
 
 # %% [markdown]

@@ -34,6 +34,7 @@ tie_measure = "softmax gap"  # how to find near ties: softmax gap, logit gap or 
 level = 0.9  # the coverage asked of prediction sets
 revision = None  # the model's Hub revision
 image_size = None  # the side of the square that the model sees; its own by default
+crop_positions = False  # for a smaller image, crop the position embeddings instead of interpolating them
 preprocess = None  # for a model that carries no preprocessing
 seed = 0  # decides every sample and resample
 device = "auto"  # cpu, cuda or mps
@@ -259,6 +260,8 @@ tallies["result"] = [f"{t.right}/{t.queries} ({t.low:.0%}-{t.high:.0%})" for t i
 tallies.pivot(index="rule", columns="gap", values="result").loc[list(rules), list(gaps.categories)]
 
 # %% [markdown]
+# Read down a column. A rule helps with ties only if it beats the softmax row, which always keeps the first choice.
+#
 # ## A blind spot
 #
 # After the projection $\pi_u$, whatever sets a query apart from the subspace of class $u$ is gone. Take a class that
@@ -379,6 +382,8 @@ figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", 
 run.figure("auroc", figure, "How well each signal spots trouble, with 95% intervals. 0.5 is chance.", main=True)
 
 # %% [markdown]
+# Further right is better, and a signal left of the grey line points the wrong way.
+#
 # In practice a signal is used to abstain: answer the queries that it trusts most, and pass the rest to a person. The
 # *risk-coverage* curve shows the error rate among the answered, against the share answered. Lower is better.
 
@@ -450,6 +455,9 @@ for ax, (setting, rows) in zip(axes, effects.groupby("setting", sort=False), str
 run.figure("effects", figure, "The mixture's score under other settings.")
 
 # %% [markdown]
+# A curve that still rises at the right of the first panel asks for more references. One that rises with $\theta$ is
+# the blind spot again: the less the PCA discards, the better.
+#
 # ## Scores with a guarantee
 #
 # Each class has its own PCA and bandwidth, so a score of 0.6 for one class and 0.6 for another are not the same

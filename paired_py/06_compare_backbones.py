@@ -36,6 +36,7 @@ anchor = None  # the class whose distances to the rest are drawn; the first by d
 kernels = ["rbf_mixture", "cosine"]  # rbf_shared is always added
 solver = "exact"  # for the weights of a mixture; or the paper's ascent
 image_size = None  # the side of the square that the model sees; its own by default
+crop_positions = False  # for a smaller image, crop the position embeddings instead of interpolating them
 preprocess = None  # for a model that carries no preprocessing
 seed = 0  # decides every sample and resample
 device = "auto"  # cpu, cuda or mps

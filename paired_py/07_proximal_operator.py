@@ -11,7 +11,10 @@
 #
 # A ViT looks at one image at a time. Haoyu Yun and Hamid Krim's *Proximal Vision Transformer*, "Prox" for short, adds
 # a layer that looks across a *batch*: it rewrites each image's [CLS] token as a mixture of the batch's tokens. If
-# images mix mostly with their own kind, each class draws together. Equation numbers now refer to this paper.
+# images mix mostly with their own kind, each class draws together.
+#
+# Equation numbers and letters now follow this paper. So $\lambda$ is a penalty and no longer a variance, and $K$ is
+# no longer a kernel.
 #
 # You will learn
 #
@@ -28,6 +31,7 @@ n_iterations = 10  # steps of the fixed layer
 sparsity = 0.1  # λ, as a share of the tokens' mean squared norm
 revision = None  # the model's Hub revision
 image_size = None  # the side of the square that the model sees; its own by default
+crop_positions = False  # for a smaller image, crop the position embeddings instead of interpolating them
 preprocess = None  # for a model that carries no preprocessing
 seed = 0  # decides every sample and resample
 device = "auto"  # cpu, cuda or mps
@@ -72,14 +76,14 @@ unrolled = [f"gradient step\nwith Z, γ{k}, R{k};\nthreshold" for k in "₀₁"]
 
 figure, (top, bottom) = plots.panels(2, columns=1, size=(10, 1.2))
 chain(top, "the model", [*backbone_parts, "proximal layer\nZ → ZW", "classifier"], [4])
-chain(bottom, "inside the layer", ["start\nW₀ = 0", *unrolled, "… K steps in all", "output\nZW"], [1, 2, 3])
+chain(bottom, "inside the layer", ["start\nW₀ = 0", *unrolled, "… and so on", "output\nZW"], [1, 2, 3])
 run.figure("architecture", figure, "The Proximal ViT, and the unrolled steps of its layer.")
 
 # %% [markdown]
 # ## One block, by hand
 #
 # First the part that every ViT has. Each patch is multiplied by one matrix (Eq. 1), and [CLS] is put in front (Eq.
-# 2), which gives a matrix $Z$ with a row for each token. The real model also adds a learned vector for each position,
+# 2), which gives a matrix with a row for each token. The real model also adds a learned vector for each position,
 # which the paper's equations leave out.
 
 # %%
@@ -149,8 +153,8 @@ run.figure("thresholding", figure, "Proximity operators by formula (line) and by
 # %% [markdown]
 # ## Self-expression
 #
-# Stack the batch's $m$ tokens as the *columns* of $Z$. We look for an $m \times m$ matrix $W$ such that $ZW$ is close
-# to $Z$: column $j$ of $W$ is the recipe that rebuilds token $j$ from the batch.
+# Stack the batch's $m$ [CLS] tokens as the *columns* of $Z$. We look for an $m \times m$ matrix $W$ such that $ZW$ is
+# close to $Z$: column $j$ of $W$ is the recipe that rebuilds token $j$ from the batch.
 #
 # $$\min_{W \geq 0} \frac{1}{2} \|Z - ZW\|^2 + \lambda \sum_{i,j} |W_{ij}| \tag{10}$$
 #
@@ -262,6 +266,7 @@ for ax, (column, label) in zip(
 ):
     sns.lineplot(shares, x="steps", y=column, hue="tokens", style="tokens", markers=True, legend=ax is axes[0], ax=ax)
     ax.set(xscale="log", title=label, ylabel="share")
+plots.legend_above(figure)
 run.figure("mixing", figure, "How much the layer mixes, and with whom, against its number of steps.")
 now = mixing(real, real_labels, n_iterations)
 say(f"After {n_iterations} steps on real tokens, {now['on_others']:.0%} of the weight goes to other images.")
@@ -304,7 +309,7 @@ for name, f in {"fixed": layer, "learnable": learnable}.items():
 #
 # ## On photographs
 #
-# The same two shares for a batch of photographs of flowers, with the backbone of [our reproduction
+# How much the layer mixes, and with whom, in a batch of photographs of flowers, from [our reproduction
 # record](../docs/reproduction.md#accuracy).
 #
 # ![How much the layer mixes, and with whom, against its number of steps](../docs/figures/mixing.png)
@@ -316,6 +321,6 @@ for name, f in {"fixed": layer, "learnable": learnable}.items():
 # - Each output is a non-negative mixture of the batch's tokens, weighted at first by their likeness.
 # - For tokens of nearly equal length, the limit only shrinks each token. The mixing comes from stopping early.
 # - An image's output depends on the other images in its batch.
-# - **What held:** on photographs too, the layer mixes mostly within the class, and less the longer it runs.
+# - **What held:** on those photographs, the layer mixes mostly within the class, and less the longer it runs.
 #
 # Notebook 08 trains the model, and follows up that last point.

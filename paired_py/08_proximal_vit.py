@@ -20,8 +20,11 @@
 # - **sorted**: one class after another, as a loader gives them when it walks class folders without shuffling;
 # - **single**: one image at a time.
 #
-# You will train the paper's three configurations, first on a frozen backbone and then end to end, and find out where
-# any gain comes from.
+# You will
+#
+# - train the paper's three configurations, first on a frozen backbone and then end to end;
+# - test each with all three orders;
+# - find out where any gain comes from.
 
 # %% tags=["parameters"]
 data = "fashion-mnist"  # a manifest, folder, archive, label table or file of states
@@ -41,9 +44,11 @@ train_image_size = 32  # the image size for end-to-end training; None for the mo
 trainable_blocks = "all"  # or how many of the last blocks to train
 backbone_learning_rate = 0.00003  # for end-to-end training
 recompute = False  # activation checkpointing, if memory is short
+mixed_precision = False  # run the blocks in bfloat16: faster if the processor has it, slower if not
 checkpoint_dir = None  # if given, end-to-end runs resume from here, and leave their models here
 revision = None  # the model's Hub revision
 image_size = None  # the side of the square that the model sees; its own by default
+crop_positions = False  # for a smaller image, crop the position embeddings instead of interpolating them
 preprocess = None  # for a model that carries no preprocessing
 seed = 0  # decides every sample and resample
 device = "auto"  # cpu, cuda or mps
@@ -202,6 +207,7 @@ def curves(rows, x, label):
         ax.set(xscale="log", xlabel=label, ylabel="test accuracy, %", title=f"{order} test batches")
         ax.set_xticks(part[x].unique(), part[x].unique())
         ax.minorticks_off()
+    plots.legend_above(figure)
     return figure
 
 
@@ -236,7 +242,8 @@ run.figure("steps", curves(by_steps, "steps", "steps of the layer"), "Accuracy a
 
 # %% [markdown]
 # Recall that more steps mean *less* mixing. A curve that climbs towards the plain ViT is a layer that is learning to
-# do nothing.
+# do nothing. The learnable layer trains on full batches only, and can fail outright on single images: a very wide
+# band there is a seed that did.
 #
 # ## What the layer costs
 #
@@ -341,7 +348,8 @@ def measures(vit, z, s, order):
 
 # %%
 def fine_tune(name, s):
-    vit = ProximalViT(backbone, list(pool), layer=layers[name], trainable_blocks=trainable_blocks, recompute=recompute)
+    options = {"trainable_blocks": trainable_blocks, "recompute": recompute, "mixed_precision": mixed_precision}
+    vit = ProximalViT(backbone, list(pool), layer=layers[name], **options)
     results, curves = [], []
     for stage, curve in stages(vit, name, s):
         curves.append(curve.assign(configuration=name, seed=s))
@@ -370,17 +378,18 @@ if end_to_end:
         style = {"hue": "configuration", "errorbar": "sd", "linestyle": "", "dodge": 0.3, "markers": ["o", "s", "^"]}
         sns.pointplot(part, x="order", y="accuracy", legend=ax is axes[0], ax=ax, **style)
         ax.set(title=stage, xlabel="test batches", ylabel="test accuracy, %")
+    plots.legend_above(figure)
     run.figure("end_to_end", figure, "Accuracy before and after end-to-end training, with the spread over seeds.")
 
 # %%
 if end_to_end:
     figure, axes = plots.panels(2, size=(4.4, 2.9))
-    for ax, column in zip(axes, ["loss", "validation_accuracy"], strict=True):
-        sns.lineplot(
-            history, x="step", y=column, hue="configuration", errorbar="sd", marker="o", legend=ax is axes[0], ax=ax
-        )
-        ax.set(ylabel=column.replace("_", " "))
+    shown = {"training loss": history.loss, "validation accuracy, %": 100 * history.validation_accuracy}
+    for ax, (label, values) in zip(axes, shown.items(), strict=True):
+        sns.lineplot(history, x="step", y=values, hue="configuration", errorbar="sd", marker="o", ax=ax)
+        ax.set(ylabel=label)
         ax.locator_params("x", integer=True)
+    plots.legend_above(figure)
     run.figure("learning_curves", figure, "End-to-end training, with the spread over seeds.")
 
 # %% [markdown]

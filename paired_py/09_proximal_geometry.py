@@ -32,6 +32,7 @@ sparsity = 0.1  # λ, as a share of the tokens' mean squared norm
 n_steps = 150  # training steps on the frozen backbone
 revision = None  # the model's Hub revision
 image_size = None  # the side of the square that the model sees; its own by default
+crop_positions = False  # for a smaller image, crop the position embeddings instead of interpolating them
 preprocess = None  # for a model that carries no preprocessing
 seed = 0  # decides every sample and resample
 device = "auto"  # cpu, cuda or mps
@@ -117,14 +118,14 @@ run.figure(
 # %% [markdown]
 # ## The Wasserstein distance
 #
-# Think of one class as piles of earth and the other as holes. A *plan* $\gamma_{ij}$ says how much to carry from pile
+# Think of one class as piles of earth and the other as holes. A *plan* $T_{ij}$ says how much to carry from pile
 # $i$ to hole $j$, and must empty every pile and fill every hole (Eq. 18 and 19). The distance is the cost of the
 # cheapest plan:
 #
-# $$W_1 = \min_{\gamma \geq 0} \sum_{i,j} \gamma_{ij} \|x_i - y_j\| \tag{17}$$
+# $$\text{Wasserstein distance} = \min_{T \geq 0} \sum_{i,j} T_{ij} \|x_i - y_j\| \tag{17}$$
 #
-# With equally many points on both sides, some cheapest plan pairs them one to one. For five points we can try every
-# pairing.
+# (The usual letters, $W$ and $\gamma$, are taken: they are the layer's coefficients and its step.) With equally many
+# points on both sides, some cheapest plan pairs them one to one. For five points we can try every pairing.
 
 # %%
 x, y = np.random.default_rng(seed).normal(size=(2, 5, 2))

@@ -34,8 +34,10 @@ sparsity = 0.1  # λ, as a share of the tokens' mean squared norm
 n_steps = 150  # training steps for the head
 n_tuning_steps = 1  # further steps through the blocks, for all the layers
 trainable_blocks = 0  # how many of the last blocks learn in those steps too
+mixed_precision = False  # run the blocks in bfloat16: faster if the processor has it, slower if not
 try_repair = True  # also train every placement with the mean restored
 image_size = 32  # the side of the square that the model sees; None for its own
+crop_positions = False  # for a smaller image, crop the position embeddings instead of interpolating them
 revision = None  # the model's Hub revision
 preprocess = None  # for a model that carries no preprocessing
 seed = 0  # decides every sample and resample
@@ -100,7 +102,9 @@ placements = {scaled(blocks): value for blocks, value in paper.items()}
 def tokens_after(t):
     if t == 0:
         return [in_batches(backbone.embed, x) for x in pixels]
-    return [in_batches(lambda batch: backbone.block(t, batch.to(run.device)), x) for x in tokens_after(t - 1)]
+    before = tokens_after(t - 1)
+    with torch.autocast(run.device.type, torch.bfloat16, enabled=mixed_precision):
+        return [in_batches(lambda batch: backbone.block(t, batch.to(run.device)), x) for x in before]
 
 
 # %% [markdown]
@@ -154,9 +158,8 @@ run.figure("spread", figure, "How much of the raw [CLS] tokens' spread one untra
 
 # %%
 def fit(blocks, keep_mean, s):
-    vit = ProximalViT(
-        backbone, list(pool), layer=make_layer(keep_mean), after=blocks, trainable_blocks=trainable_blocks
-    )
+    training = {"trainable_blocks": trainable_blocks, "mixed_precision": mixed_precision}
+    vit = ProximalViT(backbone, list(pool), layer=make_layer(keep_mean), after=blocks, **training)
     tokens, options = tokens_after(vit.to(run.device).n_frozen)[0], {"batch_size": batch_size, "seed": s}
     top = torch.nn.Sequential(*(layer for t, layer in vit.layers.items() if int(t) == backbone.depth), vit.classifier)
     states = in_batches(vit.states, tokens, **options)
@@ -218,6 +221,7 @@ for ax, (order, part) in zip(axes, table.groupby("order", sort=False), strict=Tr
     sns.pointplot(part, x="accuracy", y="after", legend=ax is axes[0], ax=ax, **style)
     ax.axvline(part[part.after == "none"].accuracy.mean(), color="0.6", linewidth=0.8)
     ax.set(title=f"{order} test batches", xlabel="test accuracy, %", ylabel="layers after blocks")
+plots.legend_above(figure)
 run.figure(
     "placement", figure, "Accuracy by placement, with the spread over seeds. The line is the plain ViT.", main=True
 )

@@ -97,6 +97,36 @@ def test_timm(architecture, options, image_size, folder):
     )
 
 
+@pytest.mark.parametrize("name", ["ViTModel", "DeiTModel", "Dinov2WithRegistersModel", "CLIPVisionModel", "timm"])
+@pytest.mark.parametrize(("side", "first"), [(16, 1), (19, 1), (24, 0), (32, 0)])
+def test_cropped_positions_are_those_of_the_middle_of_a_full_image(name, side, first):
+    if name == "timm":
+        model = timm.create_model("test_vit", depth=1, img_size=32, patch_size=8, reg_tokens=2)
+    else:
+        model = getattr(hf, name)(getattr(hf, name).config_class(**SMALL))
+    preprocess = {"size": 32, "mean": [0.5] * 3, "std": [0.5] * 3}
+    small = load_backbone(model, image_size=side, crop_positions=True, preprocess=preprocess)
+    pixels, start, n = torch.randn(2, 3, 32, 32), 8 * first, side // 8
+    full = load_backbone(model, preprocess=preprocess).embed(pixels)
+    middle = full[:, -16:].unflatten(1, (4, 4))[:, first : first + n, first : first + n].flatten(1, 2)
+    ours = small.embed(pixels[..., start : start + side, start : start + side])
+    assert_close(ours, torch.cat([full[:, :-16], middle], 1))
+
+
+@pytest.mark.parametrize("library", ["transformers", "timm"])
+def test_cropped_and_interpolated_states_are_cached_apart(library, folder, tiny):
+    model = tiny if library == "transformers" else timm.create_model("test_vit", img_size=32, patch_size=8)
+    interpolated, cropped = (extract(folder, model, image_size=16, crop_positions=crop) for crop in (False, True))
+    backbone = load_backbone(model, image_size=16, crop_positions=True)
+    pixels = backbone.pixels(images_of(cropped, folder))
+    assert pixels.shape[-2:] == (16, 16)
+    assert_close(cropped["cat"], backbone(pixels)[0])
+    assert cropped.fingerprint != interpolated.fingerprint and not np.allclose(cropped["cat"], interpolated["cat"])
+    assert extract(folder, model, crop_positions=True).fingerprint == extract(folder, model).fingerprint
+    with pytest.raises(InputError, match="image_size of at most 32, not 48"):
+        load_backbone(model, image_size=48, crop_positions=True)
+
+
 @pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="this torch has no oneDNN")
 @pytest.mark.parametrize("qkv_bias", [True, False])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

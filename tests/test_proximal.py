@@ -147,6 +147,25 @@ def test_recomputing_changes_nothing(backbone):
     np.testing.assert_allclose(*losses, rtol=1e-6)
 
 
+@pytest.mark.parametrize("recompute", [False, True])
+def test_mixed_precision_only_rounds(backbone, recompute, tmp_path):
+    options = {"after": [2, 3], "trainable_blocks": "all", "recompute": recompute}
+    models = [model_of(backbone, mixed_precision=mixed, **options) for mixed in (False, True)]
+    exact, rounded = (model.features(batch(backbone)[0]) for model in models)
+    assert rounded.dtype == torch.float32 and 0 < (rounded - exact).norm() < 0.03 * exact.norm()
+    losses = [train(model, *batch(backbone), n_steps=4, checkpoint_dir=tmp_path).loss for model in models]
+    np.testing.assert_allclose(*losses, rtol=0.01)
+    assert not losses[0].equals(losses[1])  # neither resumed from the other's checkpoint
+
+
+def test_a_saved_model_remembers_its_cropped_positions(tiny, tmp_path):
+    backbone = load_backbone(tiny, image_size=16, crop_positions=True)
+    model, (pixels, labels) = model_of(backbone, trainable_blocks="all"), batch(backbone)
+    train(model, pixels, labels, n_steps=3)
+    model.save(tmp_path / "m.safetensors")
+    torch.testing.assert_close(ProximalViT.load(tmp_path / "m.safetensors")(pixels), model(pixels))
+
+
 def test_a_killed_run_resumes_exactly(backbone, tmp_path, monkeypatch):
     def run(**options):
         model = model_of(backbone, trainable_blocks=1)

@@ -71,6 +71,7 @@ TYPES: dict[str, Any] = {
     **dict.fromkeys(["seed", "n_permutations", "n_tuning_steps"], Natural),
     **dict.fromkeys(["sparsity", "backbone_learning_rate"], Annotated[float, Field(ge=0)]),
     **dict.fromkeys(["show_images", "untrained_control", "recompute", "try_corruption", "try_repair"], bool),
+    **dict.fromkeys(["crop_positions", "mixed_precision"], bool),
 }
 OPTIONAL = {"classes", "preprocess", "queries", "revision", "output_dir", "checkpoint_dir", "scheduler", "anchor"}
 OPTIONAL |= {"n_per_class", "n_test_per_class", "image_size", "train_image_size", "layer", "block_size", "n_bootstrap"}

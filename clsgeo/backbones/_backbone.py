@@ -42,6 +42,8 @@ class Backbone(nn.Module):
     _source: dict[str, Any]  # the arguments that load this model again
     _settings: list[object]  # what decides the outputs besides the weights
     _patch_size: int
+    _trained_size: tuple[int, int]  # the image that the position embeddings cover
+    _crops_positions = False
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -58,7 +60,7 @@ class Backbone(nn.Module):
 
     def embed(self, pixels: Tensor) -> Tensor:
         """The input of block 1: (images, tokens, width)."""
-        raise NotImplementedError
+        return self._embed_in_middle(pixels) if self._crops_positions else self._embed(pixels)
 
     def block(self, t: int, tokens: Tensor) -> Tensor:
         """Run block `t`, counted from 1."""
@@ -88,6 +90,18 @@ class Backbone(nn.Module):
     @property
     def _norm(self) -> nn.Module:
         raise NotImplementedError
+
+    def _embed(self, pixels: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _embed_in_middle(self, pixels: Tensor) -> Tensor:
+        """Embed a small image in the middle of a blank one of full size, and drop the blank patches' tokens."""
+        p, (height, width), (h, w) = self._patch_size, self._trained_size, pixels.shape[-2:]
+        grid = torch.arange((height // p) * (width // p)).view(height // p, width // p)
+        top, left = (height // p - h // p) // 2, (width // p - w // p) // 2
+        tokens = self._embed(nn.functional.pad(pixels, (left * p, width - w - left * p, top * p, height - h - top * p)))
+        leading, patches = tokens[:, : -grid.numel()], tokens[:, -grid.numel() :]
+        return torch.cat([leading, patches[:, grid[top : top + h // p, left : left + w // p].flatten()]], dim=1)
 
     def _block(self, t: int, tokens: Tensor) -> Tensor:
         return self._blocks[t - 1](tokens)

@@ -38,7 +38,7 @@ def _from_files(checkpoint: Checkpoint, name: str) -> nn.Module:
     return _transformers.load(checkpoint.path, config, name, checkpoint.untrained)
 
 
-def _wrapped(module: Any, image_size: int | None) -> tuple[Backbone, Any]:
+def _wrapped(module: Any, image_size: int | None, crop_positions: bool) -> tuple[Backbone, Any]:
     """The backbone, and the preprocessing that the module itself carries, if any."""
     module = getattr(module, "timm_model", module)
     if hasattr(getattr(module, "config", None), "model_type"):
@@ -47,7 +47,7 @@ def _wrapped(module: Any, image_size: int | None) -> tuple[Backbone, Any]:
         return TransformersBackbone(module), None
     from ._timm import TimmBackbone
 
-    backbone = TimmBackbone(module, image_size)
+    backbone = TimmBackbone(module, image_size, crop_positions)
     return backbone, backbone.own_preprocessing()
 
 
@@ -60,7 +60,12 @@ def _processor(folder: Path | None, name: object) -> Any:
 
 
 def load_backbone(
-    model: Any = DEFAULT_MODEL, *, revision: str | None = None, image_size: int | None = None, preprocess: Any = None
+    model: Any = DEFAULT_MODEL,
+    *,
+    revision: str | None = None,
+    image_size: int | None = None,
+    crop_positions: bool = False,
+    preprocess: Any = None,
 ) -> Backbone:
     """A frozen float32 backbone on the CPU, with its own preprocessing. docs/models.md lists what `model` may be.
 
@@ -77,7 +82,7 @@ def load_backbone(
         name = type(module).__name__
     else:
         raise InputError(f"model must be a Hub id, a folder, or a transformers or timm module, not {model!r:.60}.")
-    backbone, own = _wrapped(module.cpu().float(), image_size)
+    backbone, own = _wrapped(module.cpu().float(), image_size, crop_positions)
     if image_size and image_size < backbone._patch_size:
         raise InputError(f"image_size={image_size} is smaller than one patch. Use at least {backbone._patch_size}.")
     named = isinstance(preprocess, str | os.PathLike)
@@ -87,6 +92,11 @@ def load_backbone(
         "image_size": image_size,
         "preprocess": str(preprocess) if named else preprocess,
     }
+    if image_size and crop_positions:
+        if image_size > (largest := min(backbone._trained_size)):
+            raise InputError(f"crop_positions needs an image_size of at most {largest}, not {image_size}. Lower it.")
+        backbone._crops_positions = backbone._source["crop_positions"] = True
+        backbone._settings.append("cropped positions")
     if named:
         preprocess = _processor(folder_of(str(preprocess), weights=False), preprocess)
     if preprocess is None and own is None:
@@ -126,16 +136,14 @@ def describe(backbone: Backbone) -> Card:
     return Card(fingerprint, key, backbone.labels, backbone.depth, backbone.width, tokens)
 
 
-def open_model(
-    model: Any, revision: str | None, image_size: int | None, preprocess: Any
-) -> tuple[Card, Callable[[], Backbone]]:
+def open_model(model: Any, revision: str | None, **options: Any) -> tuple[Card, Callable[[], Backbone]]:
     """The model's card, and a function that loads the model. Files seen before are described from the cache."""
-    load = cache(lambda: load_backbone(model, revision=revision, image_size=image_size, preprocess=preprocess))
-    if not isinstance(model, str | os.PathLike) or not isinstance(preprocess, dict | None):
+    load = cache(lambda: load_backbone(model, revision=revision, **options))
+    if not isinstance(model, str | os.PathLike) or not isinstance(options.get("preprocess"), dict | None):
         return describe(load()), load
     code = [file_digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
     libraries = [version(name) for name in ("transformers", "timm", "torchvision", "pillow")]
-    key, cards = digest(locate(str(model), revision).digest(), image_size, preprocess, libraries, code), Store("models")
+    key, cards = digest(locate(str(model), revision).digest(), options, libraries, code), Store("models")
     if (known := cards.read_json(key)) is None:
         cards.write_json(key, known := asdict(describe(load())))
     return Card(**known), load

@@ -17,15 +17,17 @@ from ._backbone import Backbone, BlockParts
 
 
 class TimmBackbone(Backbone):
-    def __init__(self, model: Any, image_size: int | None) -> None:
+    def __init__(self, model: Any, image_size: int | None, crop_positions: bool) -> None:
         name = getattr(model, "pretrained_cfg", {}).get("architecture", type(model).__name__)
         if getattr(model, "cls_token", None) is None:
             raise InputError(f"{name} has no [CLS] token. Use a ViT that has one.")
         if not isinstance(model, VisionTransformer):
             raise InputError(f"{name} is not of timm's ViT family. Use one that is, or give states as an .npz file.")
         super().__init__(model)
-        if image_size:
-            self._model.set_input_size(img_size=(image_size, image_size))
+        self._trained_size = self._model.patch_embed.img_size
+        self._input_size = (image_size, image_size) if image_size else self._trained_size
+        if image_size and not crop_positions:
+            self._model.set_input_size(img_size=self._input_size)
         self.width, self._patch_size = self._model.embed_dim, self._model.patch_embed.patch_size[0]
         block = self._model.blocks[0]
         activation = type(getattr(block.mlp, "act", None)).__name__ if hasattr(block, "mlp") else None
@@ -45,7 +47,7 @@ class TimmBackbone(Backbone):
     def _norm(self) -> nn.Module:
         return self._model.fc_norm if isinstance(self._model.norm, nn.Identity) else self._model.norm
 
-    def embed(self, pixels: Tensor) -> Tensor:
+    def _embed(self, pixels: Tensor) -> Tensor:
         model = self._model
         return model.norm_pre(model.patch_drop(model._pos_embed(model.patch_embed(pixels))))
 
@@ -66,7 +68,7 @@ class TimmBackbone(Backbone):
         if "mean" not in getattr(self._model, "pretrained_cfg", {}):
             return None
         config = timm.data.resolve_model_data_config(self._model)
-        return timm.data.create_transform(**config | {"input_size": (3, *self._model.patch_embed.img_size)})
+        return timm.data.create_transform(**config | {"input_size": (3, *self._input_size)})
 
 
 def _checked(architecture: str) -> str:

@@ -49,6 +49,8 @@ class TransformersBackbone(Backbone):
         config = self._tower.config
         self._family = model.config.model_type.split("_")[0]
         self.width, self._patch_size = config.hidden_size, config.patch_size
+        side = config.image_size
+        self._trained_size = (side, side) if isinstance(side, int) else tuple(side)
         self._settings = [self._family, config.num_attention_heads, config.layer_norm_eps, config.hidden_act]
         n_outputs = getattr(_first(model, "classifier", "cls_classifier"), "out_features", 0)
         self.labels = [str(model.config.id2label.get(i, i)) for i in range(n_outputs)] or None
@@ -65,7 +67,7 @@ class TransformersBackbone(Backbone):
     def _norm(self) -> nn.Module:
         return _first(self._tower, "layernorm", "post_layernorm")
 
-    def embed(self, pixels: Tensor) -> Tensor:
+    def _embed(self, pixels: Tensor) -> Tensor:
         if self._family == "dinov2":  # always interpolates its position embeddings
             return self._tower.embeddings(pixels)
         tokens = self._tower.embeddings(pixels, interpolate_pos_encoding=True)

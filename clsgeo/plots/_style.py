@@ -72,6 +72,17 @@ def panels(
     return figure, axes.flat[:count]
 
 
+def legend_above(figure: Figure) -> None:
+    """Replace the panels' legends, which must be alike, by one row above them, where it covers no data."""
+    legends = [legend for ax in figure.axes if (legend := ax.get_legend())]
+    for legend in legends:
+        legend.remove()
+    if legends:
+        names = [text.get_text() for text in legends[0].get_texts()]
+        handles = [handle for handle in legends[0].legend_handles if handle is not None]
+        figure.legend(handles, names, loc="outside upper center", ncols=len(names))
+
+
 class Palette:
     """How each class is drawn: a hue for each group, with a shade and a marker for each of its classes.
 

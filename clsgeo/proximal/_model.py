@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, Literal, Self
 
 import torch
@@ -27,6 +28,8 @@ class ProximalViT(nn.Module):
         trainable_blocks: how many of the last blocks to train, or `"all"`, which includes the patch embedding.
         recompute: keep only each block's input for the backward pass (activation checkpointing). Use this when
             memory is short: a smaller batch would change the method.
+        mixed_precision: run the blocks' products in bfloat16, in training and after it. Weights, layers and the
+            classifier stay in float32. This is faster on a processor with bfloat16 instructions, and slower on others.
     """
 
     def __init__(
@@ -38,6 +41,7 @@ class ProximalViT(nn.Module):
         after: Sequence[int] | None = None,
         trainable_blocks: int | Literal["all"] = 0,
         recompute: bool = False,
+        mixed_precision: bool = False,
     ) -> None:
         super().__init__()
         width, depth = (backbone, 0) if isinstance(backbone, int) else (backbone.width, backbone.depth)
@@ -48,7 +52,7 @@ class ProximalViT(nn.Module):
             )
         places = [] if layer is None else [depth] if after is None else sorted({int(t) for t in after})
         self.classes, self._depth, self._places = list(classes), depth, places
-        self._trainable, self._recompute = trainable_blocks, recompute
+        self._trainable, self._recompute, self._mixed_precision = trainable_blocks, recompute, mixed_precision
         self._backbone: Any
         self._backbone = None if isinstance(backbone, int) else copy.deepcopy(backbone) if trained else backbone
         self.layers = nn.ModuleDict({str(t): copy.deepcopy(layer) for t in places if layer is not None})
@@ -78,7 +82,8 @@ class ProximalViT(nn.Module):
             run = self._backbone.block if t < self._depth else self._backbone._cls_block
             recompute = self._recompute and torch.is_grad_enabled()
             tokens = self._mixed(tokens, t - 1)
-            tokens = checkpoint(run, t, tokens, use_reentrant=False) if recompute else run(t, tokens)
+            with torch.autocast(tokens.device.type, torch.bfloat16) if self._mixed_precision else nullcontext():
+                tokens = checkpoint(run, t, tokens, use_reentrant=False) if recompute else run(t, tokens)
         return tokens
 
     def _mixed(self, tokens: Tensor, t: int) -> Tensor:

@@ -176,6 +176,8 @@ def train(
             backbone_learning_rate,
             seed,
         ]
+        if getattr(model, "_mixed_precision", False):
+            settings.append("bfloat16")
         tensors = [*model.parameters(), inputs, labels, *map(torch.as_tensor, validation or ())]
         checkpoint = _Checkpoint(checkpoint_dir, optimiser, tensors, [settings, n_validations])
     history = checkpoint.restore() if checkpoint else []
