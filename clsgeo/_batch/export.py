@@ -22,7 +22,8 @@ pre { font-size: 13px; line-height: 1.45; overflow-x: auto; margin: 0; padding: 
 .output_subarea, .equation { overflow-x: auto } .equation { text-align: center; margin: 1em 0 }
 blockquote { margin: 1em 0; padding: .1em 1em; border-left: 4px solid #0072b2; background: #f0f6fa }
 table { border-collapse: collapse; border: 0; margin: .7rem 0; font-size: 14px }
-th, td { border: 0; border-bottom: 1px solid #ddd; padding: .2rem .7rem } figure { margin: 2rem 0 }
+th, td { border: 0; border-bottom: 1px solid #ddd; padding: .2rem .7rem }
+.dataframe th, .dataframe td { text-align: right } figure { margin: 2rem 0 }
 figcaption, .files { color: #555; font-size: 14px } .failed { color: #b3261e }
 """
 
@@ -72,4 +73,4 @@ def notebook_html(executed: Any, title: str) -> str:
             yield "markdown2html", lambda text: MarkdownWithMath(renderer=_Renderer(escape=False)).render(text)
 
     body, _ = Exporter(template_name="basic").from_notebook_node(executed)
-    return page(title, body, HtmlFormatter(style="friendly", nobackground=True).get_style_defs(".highlight"))
+    return page(title, body, HtmlFormatter(style="default", nobackground=True).get_style_defs(".highlight"))
