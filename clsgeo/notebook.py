@@ -1,5 +1,6 @@
 """What every notebook needs around its method: parameters in; tables, figures and a record out."""
 
+import html
 import io
 import json
 import os
@@ -198,7 +199,7 @@ class Run:
         self._save_record()
 
     def figure(self, name: str, figure: Figure, caption: str, *, main: bool = False) -> None:
-        """Save `name`.png and `name`.pdf, and show the figure. A `main` figure opens the report."""
+        """Save `name`.png and `name`.pdf, and show the figure and its caption. A `main` figure opens the report."""
         from IPython.display import Image, display
         from PIL import Image as Pillow
 
@@ -214,3 +215,5 @@ class Run:
         # The copy inside the notebook has a palette, which makes it a third of the size.
         Pillow.open(png).convert("RGB").quantize(256, Pillow.Quantize.MAXCOVERAGE).save(small, "PNG")
         display(Image(small.getvalue(), width=min(960, round(90 * figure.get_figwidth())), alt=caption))
+        styled = f'<p class="tex2jax_ignore mathjax_ignore"><em>{html.escape(caption)}</em></p>'  # a $ is no formula
+        display({"text/plain": caption, "text/html": styled}, raw=True)
