@@ -239,8 +239,8 @@ for order, part in table[table.variant == "as in the paper"].groupby("order", so
 #
 # ## On photographs
 #
-# Table 2 for the 100 classes of Mini-ImageNet, from [our reproduction record](../docs/reproduction.md#placement). At
-# 80 pixels and six training images a class even the plain ViT is weak, so this is a small test.
+# Table 2 for the 100 classes of Mini-ImageNet, from [our reproduction record](../docs/reproduction.md#placement). The
+# images have 80 pixels a side, with 15 a class for training, and the blocks are frozen.
 #
 # ![Accuracy for each placement on Mini-ImageNet](../docs/figures/placement.png)
 #
@@ -251,7 +251,7 @@ for order, part in table[table.variant == "as in the paper"].groupby("order", so
 # - The last block is the only place where the classifier reads the mixture directly, so it is where the order of the
 #   batch can matter most. With few test images a class, though, even a sorted batch holds several classes.
 # - Unless blocks are trained too, this tests the paper's table only in part.
-# - **What held:** with frozen blocks, several layers did not beat one after the last block. But the last block was
-#   the worst single place, and no placement beat having no layer.
+# - **What held:** with frozen blocks, several layers did not beat one after the last block. That was also the best
+#   place, but only on batches sorted by class. On shuffled ones, no placement beat having no layer.
 #
 # You have now met both methods. To run any notebook on your own images: `clsgeo run 04 --data FOLDER`.

@@ -19,8 +19,9 @@ def _mixing() -> Figure:
     figure, axes = plots.panels(2, size=(4.4, 2.7), sharey=True)
     labels = {"on_others": "weight on other images", "within_class": "of which within the class"}
     for ax, (column, label) in zip(axes, labels.items(), strict=True):
-        sns.lineplot(rows, x="steps", y=column, hue="tokens", style="tokens", markers=True, legend=ax is axes[0], ax=ax)
+        sns.lineplot(rows, x="steps", y=column, hue="tokens", style="tokens", markers=True, palette=["C2", "C3"], ax=ax)
         ax.set(xscale="log", title=label, ylabel="share")
+    plots.legend_above(figure)
     return figure
 
 
@@ -36,8 +37,8 @@ def _gains() -> Figure:
         ax.axhline(0, color="0.6", linewidth=0.8)
         ax.axhline(TABLE_1[data][1] - TABLE_1[data][0], color="k", ls=":", lw=1, label="ViT+Prox in the paper")
         ax.set(title=data, xlabel="test batches", ylabel=f"accuracy against {PLAIN}, points")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
-    axes[0].get_legend().remove()
+    axes[0].legend()
+    plots.legend_above(figure)
     return figure
 
 
@@ -50,20 +51,19 @@ def _steps() -> Figure:
         ax.set(title=data, xscale="log", xlabel="steps of the layer", ylabel="accuracy, shuffled, %")
         ax.set_xticks(rows.steps.unique(), rows.steps.unique())
         ax.minorticks_off()
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
-    axes[0].get_legend().remove()
+    plots.legend_above(figure)
     return figure
 
 
 def _learning_curves() -> Figure:
     figure, axes = plots.panels(4, columns=2, size=(4.4, 2.5))
     for pair, (data, run) in zip(axes.reshape(2, 2), TRAINED.items(), strict=True):
-        for ax, column in zip(pair, ["loss", "validation_accuracy"], strict=True):
-            rows = runs.table(run, "08", "learning_curves")
-            sns.lineplot(rows, x="step", y=column, marker="o", legend=ax is axes[0], ax=ax, **_BY_CONFIGURATION)
-            ax.set(title=data, ylabel=column.replace("_", " "))
-            ax.locator_params("x", integer=True)
-    sns.move_legend(axes[0], "upper right", title=None)
+        rows = runs.table(run, "08", "learning_curves")
+        sns.lineplot(rows, x="step", y="loss", ax=pair[0], **_BY_CONFIGURATION)
+        sns.lineplot(rows, x="step", y=100 * rows.validation_accuracy, marker="o", ax=pair[1], **_BY_CONFIGURATION)
+        pair[0].set(title=data, ylabel="training loss")
+        pair[1].set(title=data, ylabel="validation accuracy, %")
+    plots.legend_above(figure)
     return figure
 
 
@@ -91,12 +91,11 @@ def _wasserstein(data: str) -> Figure:
 
 def _placement() -> Figure:
     rows = runs.table(proximal.PLACEMENT, "10", "placement")
-    figure, [ax] = plots.panels(1, size=(6.5, 3.6))
-    style = {"hue": "order", "errorbar": "sd", "linestyle": "", "dodge": 0.3, "markers": ["o", "s"]}
-    sns.pointplot(rows, x="accuracy", y="after", ax=ax, **style)
-    ax.axvline(rows[rows.after == "none"].accuracy.mean(), color="0.6", linewidth=0.8)
-    ax.set(xlabel="test accuracy, %", ylabel="layers after blocks")
-    sns.move_legend(ax, "center left", bbox_to_anchor=(1, 0.5), title="test batches")
+    figure, axes = plots.panels(2, size=(4.7, 3.4), sharex=True, sharey=True)
+    for ax, (order, part) in zip(axes, rows.groupby("order", sort=False), strict=True):
+        sns.pointplot(part, x="accuracy", y="after", errorbar="sd", linestyle="", ax=ax)
+        ax.axvline(part[part.after == "none"].accuracy.mean(), color="0.6", linewidth=0.8)
+        ax.set(title=f"{order} test batches", xlabel="test accuracy, %", ylabel="layers after blocks")
     return figure
 
 

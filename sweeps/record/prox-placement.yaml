@@ -7,9 +7,11 @@ runs:
     model: google/vit-base-patch16-224-in21k
     show_images: false
     image_size: 80
+    crop_positions: true
+    mixed_precision: true
     batch_size: 128
-    n_per_class: 6
-    n_test_per_class: 4
+    n_per_class: 15
+    n_test_per_class: 10
     n_seeds: 3
     n_tuning_steps: 0
     try_repair: false
