@@ -410,6 +410,6 @@ if end_to_end:
 # - Shuffled and single batches say what to expect on new images. Sorted batches also carry the labels.
 # - Before crediting the optimisation, compare it with plain averaging of neighbours.
 # - **What held:** frozen, gains of the paper's size appeared on all four data sets, but only on batches sorted by
-#   class. After brief end-to-end training, the layer helped on Flowers and hurt on 15-Scene, in any order.
+#   class. After brief end-to-end training, shuffled batches still showed no gain on Flowers, and a loss on 15-Scene.
 #
 # Notebook 09 looks at what the layer does to the features themselves.
