@@ -78,8 +78,8 @@ seeds, orders = range(seed, seed + n_seeds), ["shuffled", "sorted", "single"]
 # ## A frozen backbone
 #
 # If the backbone does not learn, its last [CLS] token can be computed once, and training takes a moment. Each seed
-# sets aside its own fifth of the training images for *validation*. Every choice is made on those, and the test images
-# are only ever scored.
+# sets aside its own fifth of the training images for *validation*. Every choice in this notebook is made on those, and
+# the test images are only scored.
 
 
 # %%
@@ -131,7 +131,8 @@ def score(head, data, s, order="shuffled", size=batch_size):
 
 # %% [markdown]
 # Each configuration gets the learning rate that does best on validation, with shuffled batches. The matrices $R_k$
-# always learn ten times more slowly than the head.
+# always learn ten times more slowly than the head. That ratio is fixed in the library, and was set after seeing test
+# curves on the bundled sample, so it may flatter the learnable layer on that data.
 
 # %%
 heads = {
@@ -393,9 +394,10 @@ if end_to_end:
     run.figure("learning_curves", figure, "End-to-end training, with the spread over seeds.")
 
 # %% [markdown]
-# A few steps on tiny images show that the machinery works. They cannot settle what long training at full size would
-# do. For that, raise `n_tuning_steps`, set `train_image_size` to `None`, and give a `checkpoint_dir` so that an
-# interrupted run resumes. `ProximalViT.load` opens the models left there.
+# A few steps on tiny images show only that the machinery runs. The head starts out fitted and each step sees another
+# batch, so the loss can even rise. To see what long training at full size would do, raise `n_tuning_steps`, set
+# `train_image_size` to `None`, and give a `checkpoint_dir` so that an interrupted run resumes. `ProximalViT.load`
+# opens the models left there.
 #
 # ## On photographs
 #
@@ -409,7 +411,7 @@ if end_to_end:
 # - A model that mixes its batch has no single accuracy. Report the order and size of the test batches.
 # - Shuffled and single batches say what to expect on new images. Sorted batches also carry the labels.
 # - Before crediting the optimisation, compare it with plain averaging of neighbours.
-# - **What held:** frozen, gains of the paper's size appeared on all four data sets, but only on batches sorted by
+# - **What held:** frozen, gains of 1 to 4 points appeared on all four data sets, but only on batches sorted by
 #   class. After brief end-to-end training, shuffled batches still showed no gain on Flowers, and a loss on 15-Scene.
 #
 # Notebook 09 looks at what the layer does to the features themselves.

@@ -150,7 +150,7 @@ averaged = (
 )
 for value, label in {"wasserstein": "Wasserstein distance", "relative": "distance / spread within the classes"}.items():
     figure = plots.heatmaps(averaged, palette, value=value, by="panel", label=label, log=False, columns=3)
-    run.figure(value, figure, f"{label.capitalize()} between classes, averaged over seeds, on one colour scale.")
+    run.figure(value, figure, f"For every two classes: {label}. Averaged over seeds, on one colour scale.")
 
 # %% [markdown]
 # ## The two papers meet

@@ -251,7 +251,7 @@ for order, part in table[table.variant == "as in the paper"].groupby("order", so
 # - The last block is the only place where the classifier reads the mixture directly, so it is where the order of the
 #   batch can matter most. With few test images a class, though, even a sorted batch holds several classes.
 # - Unless blocks are trained too, this tests the paper's table only in part.
-# - **What held:** with frozen blocks, several layers did not beat one after the last block. That was also the best
-#   place, but only on batches sorted by class. On shuffled ones, no placement beat having no layer.
+# - **What held:** on Mini-ImageNet, with frozen blocks, several layers did not beat one after the last block. That was
+#   also the best place, but only on batches sorted by class. On shuffled ones, no placement beat having no layer.
 #
 # You have now met both methods. To run any notebook on your own images: `clsgeo run 04 --data FOLDER`.
