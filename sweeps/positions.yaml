@@ -1,0 +1,12 @@
+# Cropped against interpolated position embeddings: clsgeo sweep sweeps/positions.yaml --images FOLDER
+# Each notebook says under "The first opinion" how many queries the model's own head names correctly.
+version: 1
+notebooks: [05]
+parameters:
+  data: {extends: imagewoof, source: imagewoof, splits: {train: train, val: val}}
+  n_test_per_class: 50
+  image_size: 80
+  show_images: false
+runs:
+  - {name: cropped, crop_positions: true}
+  - {name: interpolated, crop_positions: false}
