@@ -38,6 +38,7 @@ lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 regression: $(READY) ## only the notebooks and their tables; ONLY=04 picks one
 	rm -rf build/results
@@ -45,11 +46,11 @@ regression: $(READY) ## only the notebooks and their tables; ONLY=04 picks one
 	$(TESTING) $(BIN)/pytest -q -m tables tests/test_notebooks.py $(if $(ONLY),-k "$(ONLY)_")
 
 notebooks: $(READY) ## refresh notebooks/ and tests/expected/ from paired_py/; ONLY=04 picks one
-	$(TESTING) $(BIN)/python -m tests.refresh $(ONLY)
+	$(TESTING) $(BIN)/python -m tools.refresh $(ONLY)
 
 docs: $(READY) ## redraw the reproduction record from its committed tables, and the API reference
 	$(BIN)/python -m reproduction
-	$(BIN)/python -m tests.api_reference
+	$(BIN)/python -m tools.api_reference
 
 record: $(READY) ## rerun the reproduction record on the folder IMAGES, and redraw it
 	@[ -n "$$IMAGES" ] || { echo "Give the folder that holds the data sets: make record IMAGES=FOLDER"; exit 1; }

@@ -11,9 +11,11 @@ dependencies:
   - filelock
   - huggingface_hub
   - hypothesis
+  - import-linter
   - ipykernel
   - jupyterlab
   - jupytext
+  - lazy-loader
   - matplotlib-base>=3.10
   - mypy
   - nbconvert

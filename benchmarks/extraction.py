@@ -14,7 +14,7 @@ import transformers
 from PIL import Image
 
 import clsgeo
-from clsgeo._device import pick_device
+from clsgeo._base._devices import pick_device
 from clsgeo.backbones._load import open_model
 from clsgeo.backbones._locate import DEFAULT_MODEL, folder_of
 
@@ -52,7 +52,7 @@ def measure() -> Iterator[Row]:
         def ours() -> np.ndarray:
             with (
                 patch.dict(os.environ, CLSGEO_CACHE=tempfile.mkdtemp(dir=scratch)),
-                patch("clsgeo._extract.open_model", return_value=opened),
+                patch("clsgeo._states._extract._open_model", return_value=opened),
             ):
                 return clsgeo.extract(files)["unlabelled"]
 

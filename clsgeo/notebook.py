@@ -21,17 +21,11 @@ import torch
 from matplotlib.figure import Figure
 
 from . import __version__
-from ._batch.output import Output, csv_bytes
-from ._batch.parameters import find_notebooks, parse
-from ._device import pick_device
-from ._errors import DataWarning, InputError, listing
-from ._extract import extract, holds_states
-from ._files import code_digest, digest
-from ._held_out import train_and_test
-from ._states import States
+from ._base import DataWarning, InputError, code_digest, digest, pick_device, quoted_names
+from ._batch import Output, csv_bytes, find_notebooks, parse
+from ._states import States, extract, holds_states, train_and_test
 from .backbones import Backbone, load_backbone
-from .data import Dataset, open_dataset
-from .data._classes import Catalogue
+from .data import Dataset, _Catalogue, open_dataset
 from .plots import use_style
 
 __all__ = ["Run", "say"]
@@ -155,12 +149,12 @@ class Run:
         need = " training and ".join(str(least) for _, least in needs) + (" held-out" if len(needs) > 1 else "")
         need += " units" if needs[0][0].units else " images"
         if len(keys) - len(small) < 2:
-            short = f" Too small: {listing(small)}." if small else f" There is only {listing(keys)}."
+            short = f" Too small: {quoted_names(small)}." if small else f" There is only {quoted_names(keys)}."
             raise InputError(
                 f"This notebook needs two classes with at least {need} each.{short} Add images or classes."
             )
         if small:
-            self._note(f"Set aside {listing(small, len(small))}: a class needs at least {need} here.")
+            self._note(f"Set aside {quoted_names(small, len(small))}: a class needs at least {need} here.")
         return [key for key in keys if key not in small]
 
     def states(self, *, least: int = 4, **changes: Any) -> States:
@@ -188,7 +182,7 @@ class Run:
     def find_class(self, name: str | None, states: States) -> str:
         """The key of the class that a parameter names; the first class if it is None."""
         return (
-            next(iter(states)) if name is None else Catalogue({k: [k] for k in states}, names=states.names).find(name)
+            next(iter(states)) if name is None else _Catalogue({k: [k] for k in states}, names=states.names).find(name)
         )
 
     def table(self, name: str, table: pd.DataFrame, *, main: bool = False) -> None:

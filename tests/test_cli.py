@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 from clsgeo import InputError, States, _cli, extract
-from clsgeo._batch.output import Output, csv_bytes
-from clsgeo._batch.parameters import parse
-from clsgeo._batch.sweep import _jobs
+from clsgeo._batch._output import Output, csv_bytes
+from clsgeo._batch._parameters import parse
+from clsgeo._batch._sweep import _jobs
 
 from .conftest import gaussians, make_folder, picture
 

@@ -7,7 +7,8 @@ import openpyxl
 import pytest
 
 from clsgeo import InputError
-from clsgeo.data import _archives, _imagenet, _manifest, open_dataset
+from clsgeo._base import imagenet
+from clsgeo.data import _archives, _manifest, open_dataset
 from clsgeo.data._classes import choose_classes
 from clsgeo.data._open import manifests_of
 
@@ -185,7 +186,7 @@ def test_shipped_manifests(name):
     manifest = _manifest.merged(chain)
     assert manifest.credit and manifest.description
     if manifest.vocabulary and manifest.classes:
-        chosen = choose_classes(_imagenet.synsets(), chain, None)
+        chosen = choose_classes(imagenet.synsets(), chain, None)
         assert sorted(key for keys in chosen.groups.values() for key in keys) == sorted(chosen.labels)
 
 

@@ -10,12 +10,11 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from clsgeo._batch.export import notebook_html
-from clsgeo._batch.sweep import _jobs
+from clsgeo._batch._export import notebook_html
+from clsgeo._batch._sweep import _jobs
 from reproduction import claims, confidence, runs, separability
 from reproduction.page import page
-
-from . import api_reference
+from tools import api_reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("paired_py/*.py"))]

@@ -5,7 +5,8 @@ import pytest
 
 import clsgeo
 from benchmarks import literal
-from clsgeo import DataWarning, InputError, _embeddings
+from clsgeo import DataWarning, InputError
+from clsgeo._studies import _embeddings
 
 from .conftest import gaussians, save_tiny_vit
 from .test_separability import REFERENCE, reference_samples

@@ -9,8 +9,9 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from clsgeo import DataWarning, InputError, States, _extract, extract
-from clsgeo._held_out import train_and_test
+from clsgeo import DataWarning, InputError, States, extract
+from clsgeo._states import _extract
+from clsgeo._states._held_out import train_and_test
 from clsgeo.backbones import Backbone, _load
 from clsgeo.data import open_dataset
 

@@ -12,9 +12,8 @@ import pandas as pd
 import papermill
 import pytest
 
-from clsgeo._batch.parameters import find_notebooks, parse
-
-from .refresh import ROOT, UNREPEATABLE
+from clsgeo._batch._parameters import find_notebooks, parse
+from tools.refresh import ROOT, UNREPEATABLE
 
 NOTEBOOKS = find_notebooks()
 each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda notebook: notebook.name)

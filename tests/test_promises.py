@@ -14,12 +14,12 @@ import typer
 import yaml
 
 import clsgeo
-from clsgeo import _cache, _cli, _stored
-from clsgeo._batch import parameters, sweep
+from clsgeo import _cli
+from clsgeo._base import cache, stored
+from clsgeo._batch import _parameters, _sweep
 from clsgeo.data import open_dataset
 from clsgeo.proximal import ProximalViT, _training, train
-
-from .api_reference import MODULES
+from tools.api_reference import MODULES
 
 ROOT = Path(__file__).parents[1]
 V1 = ROOT / "tests" / "data" / "v1"
@@ -49,9 +49,9 @@ def interface():
             for member in [*vars(thing), *inspect.get_annotations(thing)] if inspect.isclass(thing) else ():
                 if not member.startswith("_"):
                     add(f"{name}.{member}", getattr(thing, member, None))
-    for name, command in typer.main.get_command(_cli.app).commands.items():
+    for name, command in typer.main.get_command(_cli._app.app).commands.items():
         lines |= {f"clsgeo {name} {flag}" for parameter in command.params for flag in parameter.opts}
-    lines |= {f"{notebook.name} -p {name}" for notebook in parameters.find_notebooks() for name in notebook.parameters}
+    lines |= {f"{notebook.name} -p {name}" for notebook in _parameters.find_notebooks() for name in notebook.parameters}
     for table in (ROOT / "tests" / "expected").glob("*/*.csv"):
         lines |= {
             f"{table.parent.name}/{table.name}: {c}" for c in table.read_text("utf-8-sig").split("\n")[0].split(",")
@@ -104,13 +104,13 @@ def test_v1_training_checkpoint(tmp_path, monkeypatch):
 
 def test_v1_cache_manifest_and_sweep(monkeypatch):
     assert open_dataset(V1 / "manifest.yaml").counts("val") == {"shoes": 60, "bag": 30}
-    assert [job.parameters["n_per_class"] for job in sweep._jobs(V1 / "sweep.yaml", {})] == [5, 10, 5, 10]
+    assert [job.parameters["n_per_class"] for job in _sweep._jobs(V1 / "sweep.yaml", {})] == [5, 10, 5, 10]
     monkeypatch.setenv("CLSGEO_CACHE", str(V1 / "cache"))
-    assert _cache.Store("states", "model").read_arrays("image")["states"].tolist() == [[1, 2]]
+    assert cache.Store("states", "model").read_arrays("image")["states"].tolist() == [[1, 2]]
 
 
 def test_a_newer_format_is_refused(monkeypatch):
-    monkeypatch.setitem(_stored.VERSIONS, "states", 0)
+    monkeypatch.setitem(stored.VERSIONS, "states", 0)
     with pytest.raises(clsgeo.InputError, match="newer clsgeo"):
         clsgeo.States.load(V1 / "states.safetensors")
 

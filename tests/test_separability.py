@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from scipy.stats import ortho_group
 
 from benchmarks import literal
-from clsgeo import InputError, States, _separability, rkhs
+from clsgeo import InputError, States, rkhs
+from clsgeo._studies import _separability
 from clsgeo.rkhs import _cells, _mmd
 from clsgeo.rkhs._samples import Pair, Sample
 

@@ -12,8 +12,8 @@ import pytest
 import torch
 
 import clsgeo
-from clsgeo import _separability
-from clsgeo._batch import workers
+from clsgeo._base import _workers
+from clsgeo._studies import _separability
 from clsgeo.proximal import ProximalViT, train
 
 from .conftest import gaussians
@@ -47,7 +47,7 @@ def test_dask_equals_local_though_a_worker_is_killed(folder, tiny, monkeypatch, 
         victim, killed = min(client.run(os.getpid).values()), []
 
         def with_a_death(*arguments):
-            for count, result in enumerate(workers.on_dask(*arguments)):
+            for count, result in enumerate(_workers.on_dask(*arguments)):
                 if count == 5 and not killed:
                     killed.append(os.kill(victim, signal.SIGKILL))
                 yield result
@@ -60,7 +60,7 @@ def test_dask_equals_local_though_a_worker_is_killed(folder, tiny, monkeypatch, 
 
 
 def test_an_unreachable_scheduler(monkeypatch):
-    monkeypatch.setattr(workers, "CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(_workers, "CONNECT_SECONDS", 0.2)
     with socket.socket() as reserved, pytest.raises(clsgeo.InputError, match="No Dask scheduler answers"):
         reserved.bind(("127.0.0.1", 0))
         clsgeo.separability(gaussians((5, 5)), scheduler=f"tcp://127.0.0.1:{reserved.getsockname()[1]}")

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from .._files import digest
+from .._base import digest
 from ._products import fast_products
 
 Step = Callable[[Tensor], Tensor]

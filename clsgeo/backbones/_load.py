@@ -13,9 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._cache import Store
-from .._errors import InputError, whole
-from .._files import digest, file_digest
+from .._base import InputError, Store, digest, file_digest, whole_number
 from ._backbone import Backbone
 from ._locate import DEFAULT_MODEL, Checkpoint, folder_of, locate, processor_folder
 from ._preprocess import HOW_TO_GIVE, as_function, behaviour
@@ -72,7 +70,7 @@ def load_backbone(
     A loaded module is copied, so the original keeps its mode, device and weights.
     """
     if image_size is not None:
-        image_size = whole("image_size", image_size, 1)
+        image_size = whole_number("image_size", image_size, 1)
     folder = None
     if isinstance(model, str | os.PathLike):
         name, checkpoint = str(model), locate(str(model), revision)
@@ -109,7 +107,7 @@ def load_backbone(
 
 
 @dataclass(frozen=True)
-class Card:
+class ModelSummary:
     """What extraction must know of a model before it knows whether anything is left to compute."""
 
     fingerprint: str
@@ -122,7 +120,7 @@ class Card:
     tokens: int
 
 
-def describe(backbone: Backbone) -> Card:
+def describe(backbone: Backbone) -> ModelSummary:
     preprocessing, shape = behaviour(backbone._preprocess)
     try:
         with torch.no_grad():
@@ -133,17 +131,17 @@ def describe(backbone: Backbone) -> Card:
         ) from error
     fingerprint = digest(backbone._weights_digest(), shape)[:32]
     key = digest(fingerprint, preprocessing)[:32]
-    return Card(fingerprint, key, backbone.labels, backbone.depth, backbone.width, tokens)
+    return ModelSummary(fingerprint, key, backbone.labels, backbone.depth, backbone.width, tokens)
 
 
-def open_model(model: Any, revision: str | None, **options: Any) -> tuple[Card, Callable[[], Backbone]]:
+def open_model(model: Any, revision: str | None, **options: Any) -> tuple[ModelSummary, Callable[[], Backbone]]:
     """The model's card, and a function that loads the model. Files seen before are described from the cache."""
     load = cache(lambda: load_backbone(model, revision=revision, **options))
     if not isinstance(model, str | os.PathLike) or not isinstance(options.get("preprocess"), dict | None):
         return describe(load()), load
     code = [file_digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
     libraries = [version(name) for name in ("transformers", "timm", "torchvision", "pillow")]
-    key, cards = digest(locate(str(model), revision).digest(), options, libraries, code), Store("models")
-    if (known := cards.read_json(key)) is None:
-        cards.write_json(key, known := asdict(describe(load())))
-    return Card(**known), load
+    key, summaries = digest(locate(str(model), revision).digest(), options, libraries, code), Store("models")
+    if (known := summaries.read_json(key)) is None:
+        summaries.write_json(key, known := asdict(describe(load())))
+    return ModelSummary(**known), load

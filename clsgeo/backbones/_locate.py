@@ -5,8 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._errors import InputError
-from .._files import digest, file_digest
+from .._base import InputError, digest, file_digest
 
 DEFAULT_MODEL = "google/vit-base-patch16-224"
 PINNED = {

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from .._errors import InputError
+from .._base import InputError
 
 Preprocess = Callable[[Image.Image], Tensor]
 HOW_TO_GIVE = (

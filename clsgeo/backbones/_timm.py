@@ -11,8 +11,7 @@ from safetensors.torch import load_file
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-from .._errors import InputError, unknown
-from ..data import _imagenet
+from .._base import InputError, imagenet, unknown_name
 from ._backbone import Backbone, BlockParts
 
 
@@ -36,7 +35,7 @@ class TimmBackbone(Backbone):
         n_outputs = getattr(self._model.head, "out_features", 0)
         names = getattr(model, "pretrained_cfg", {}).get("label_names") or []
         if len(names) != n_outputs:
-            names = _imagenet.synsets() if n_outputs == 1000 else range(n_outputs)
+            names = imagenet.synsets() if n_outputs == 1000 else range(n_outputs)
         self.labels = [str(name) for name in names] or None
 
     @property
@@ -73,7 +72,7 @@ class TimmBackbone(Backbone):
 
 def _checked(architecture: str) -> str:
     if not timm.is_model(architecture):
-        raise unknown("model folder or timm architecture", architecture, timm.list_models("*it_*"))
+        raise unknown_name("model folder or timm architecture", architecture, timm.list_models("*it_*"))
     return architecture
 
 

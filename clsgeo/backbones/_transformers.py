@@ -11,7 +11,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from .._errors import InputError, listing
+from .._base import InputError, quoted_names
 from ._backbone import Backbone, BlockParts, leading_tokens
 
 # model_type -> the class without a head, and the class with one
@@ -150,7 +150,7 @@ def load(folder: Path, config: dict[str, Any], name: str, untrained: bool) -> An
         except Exception as error:  # safetensors, pickle and torch each have their own
             raise InputError(f"Cannot load the weights of {name} ({error}). Save or download them again.") from error
     if missing := [key for key in report["missing_keys"] if "mask_token" not in key]:
-        raise InputError(f"{name} lacks the weights {listing(sorted(missing), 3)}. Save the whole model.")
+        raise InputError(f"{name} lacks the weights {quoted_names(sorted(missing), 3)}. Save the whole model.")
     return model
 
 

@@ -15,12 +15,9 @@ from typing import IO
 
 from filelock import FileLock
 
-from .._cache import Store
-from .._errors import InputError
-from .._files import cache_part, digest
+from .._base import InputError, Store, cache_part, composed_unicode, digest
 from ._folders import from_files, is_litter
 from ._source import Source
-from ._text import normal
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MAX_BYTES = 200 * 10**9
@@ -61,7 +58,7 @@ def _members(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
 def _unpack(archive: Path, folder: Path) -> dict[str, tuple[str, int]]:
     index = {}
     for number, (name, stream) in enumerate(_members(archive)):
-        parts = [part for part in normal(name).replace("\\", "/").split("/") if part not in ("", ".")]
+        parts = [part for part in composed_unicode(name).replace("\\", "/").split("/") if part not in ("", ".")]
         if ".." in parts:
             raise InputError(f"{archive} holds {name!r}, which points outside the archive. Pack it again without it.")
         if not any(map(is_litter, parts)):

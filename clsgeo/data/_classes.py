@@ -4,10 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from .._errors import InputError, listing, unknown
-from . import _imagenet
+from .._base import InputError, composed_unicode, imagenet, quoted_names, unknown_name
 from ._manifest import Manifest
-from ._text import normal
 
 
 def class_list(classes: object) -> list[str]:
@@ -27,10 +25,10 @@ class Catalogue:
 
     def find(self, text: str) -> str:
         """The key of the class that `text` names."""
-        text = normal(text)
+        text = composed_unicode(text)
         if text in self.labels:
             return text
-        text = normal(self.aliases.get(text, text))
+        text = composed_unicode(self.aliases.get(text, text))
         for found in (
             [key for key in self.labels if key == text],
             [key for key, name in self.names.items() if name == text],
@@ -39,16 +37,16 @@ class Catalogue:
         ):
             if len(found) == 1:
                 return found[0]
-        if synsets := [synset for synset in _imagenet.matches(text) if synset in self.labels]:
-            return _imagenet.only(text, synsets)
-        lemmas = [name for key in self.labels for name in _imagenet.lemmas().get(key, [])]
-        raise unknown("class", text, [*self.labels, *self.aliases, *self.names.values(), *lemmas])
+        if synsets := [synset for synset in imagenet.matches(text) if synset in self.labels]:
+            return imagenet.only(text, synsets)
+        lemmas = [name for key in self.labels for name in imagenet.lemmas().get(key, [])]
+        raise unknown_name("class", text, [*self.labels, *self.aliases, *self.names.values(), *lemmas])
 
     def select(self, classes: object) -> list[str]:
-        whole_name = isinstance(classes, str) and normal(classes) in self.labels  # it may hold a comma
+        whole_name = isinstance(classes, str) and composed_unicode(classes) in self.labels  # it may hold a comma
         keys = [self.find(name) for name in ([str(classes)] if whole_name else class_list(classes))]
         if twice := [key for key, count in Counter(keys).items() if count > 1]:
-            raise InputError(f"The class {listing(twice)} is asked for twice. Name each class once.")
+            raise InputError(f"The class {quoted_names(twice)} is asked for twice. Name each class once.")
         if not keys:
             raise InputError("The list of classes is empty. Name some, or leave it out to use all.")
         return keys
@@ -71,7 +69,7 @@ class Catalogue:
             self.labels[key] = [label for member in found for label in self.labels[member]]
 
     def display_names(self, keys: list[str]) -> dict[str, str]:
-        names = {key: self.names.get(key) or _imagenet.lemmas().get(key, [key])[0] for key in keys}
+        names = {key: self.names.get(key) or imagenet.lemmas().get(key, [key])[0] for key in keys}
         counts = Counter(names.values())
         return {key: name if counts[name] == 1 or name == key else f"{name} ({key})" for key, name in names.items()}
 
@@ -90,7 +88,7 @@ class Classes:
 def _disjoint(sets: dict[str, list[str]], member: str, holder: str) -> None:
     counts = Counter(name for names in sets.values() for name in set(names))
     if shared := [name for name, count in counts.items() if count > 1]:
-        holders = listing(key for key, names in sets.items() if shared[0] in names)
+        holders = quoted_names(key for key, names in sets.items() if shared[0] in names)
         raise InputError(f"The {member} {shared[0]!r} is in more than one {holder} ({holders}). Keep it in one.")
 
 
@@ -106,7 +104,7 @@ def choose_classes(source_labels: list[str], chain: list[Manifest], classes: obj
         catalogue.aliases |= manifest.aliases
         if isinstance(manifest.classes, dict):
             for key, members in manifest.classes.items():
-                catalogue.define(normal(key), members, strict)
+                catalogue.define(composed_unicode(key), members, strict)
         default = default if manifest.classes is None else list(manifest.classes)
         catalogue.names |= {k: name for text, name in manifest.names.items() for k in catalogue.known([text], strict)}
         outputs |= {k: value for text, value in manifest.outputs.items() for k in catalogue.known([text], strict)}
@@ -114,7 +112,7 @@ def choose_classes(source_labels: list[str], chain: list[Manifest], classes: obj
             groups, coarse = {name: catalogue.known(texts, strict) for name, texts in manifest.groups.items()}, {}
         if "coarse_groups" in manifest.model_fields_set:
             if strangers := [g for parts in manifest.coarse_groups.values() for g in parts if g not in groups]:
-                raise unknown("group", strangers[0], groups)
+                raise unknown_name("group", strangers[0], groups)
             coarse = {name: [k for g in parts for k in groups[g]] for name, parts in manifest.coarse_groups.items()}
     keys = catalogue.select(default if classes is None else classes)
     labels = {key: catalogue.labels[key] for key in keys}

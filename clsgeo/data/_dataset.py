@@ -9,8 +9,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from .._errors import InputError, listing
-from .._files import digest
+from .._base import InputError, digest, quoted_names
 from ._classes import Classes
 from ._images import Range, UnreadableImage, decode, encode
 from ._source import UNLABELLED, Item, split_name
@@ -105,7 +104,7 @@ class Dataset:
         if split == "all":
             return self._items
         if (split := split if split in splits else split_name(split)) not in splits:
-            has = f"Its splits are {listing(splits)}." if splits else "It has no splits: leave `split` out."
+            has = f"Its splits are {quoted_names(splits)}." if splits else "It has no splits: leave `split` out."
             raise InputError(f"The data has no split {split!r}. {has}")
         return [item for item in self._items if item.split == split]
 

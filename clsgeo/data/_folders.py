@@ -7,10 +7,9 @@ from pathlib import Path
 
 from PIL import Image
 
-from .._errors import InputError
+from .._base import InputError, composed_unicode
 from ._images import SUFFIXES, encode, why_not_an_image
 from ._source import SPLITS, UNLABELLED, Item, Source, listed, on_disk, split_name
-from ._text import normal
 
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r", "lost+found"}
 
@@ -21,7 +20,7 @@ def is_litter(name: str) -> bool:
 
 
 def _readable(name: str) -> str:
-    return normal(os.fsencode(name).decode(errors="backslashreplace"))
+    return composed_unicode(os.fsencode(name).decode(errors="backslashreplace"))
 
 
 def walk(folder: Path, above: frozenset[Path] = frozenset()) -> dict[str, Path]:

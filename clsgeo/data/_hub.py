@@ -10,9 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from huggingface_hub import HfApi, HfFileSystem, errors
 
-from .._cache import Store
-from .._errors import InputError, listing
-from .._files import digest
+from .._base import InputError, Store, digest, quoted_names
 from ._images import UnreadableImage
 from ._manifest import Location
 from ._source import SPLITS, Item, Source, split_name
@@ -91,7 +89,7 @@ class _Repository:
             columns = file.schema_arrow.names
             if column not in columns or self.where.image_column not in columns:
                 raise InputError(
-                    f"{self.name!r} has the columns {listing(columns)}. Set image_column and label_column."
+                    f"{self.name!r} has the columns {quoted_names(columns)}. Set image_column and label_column."
                 )
             about = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", b"{}"))
             position = [file.schema.column(i).path for i in range(len(file.schema))].index(column)

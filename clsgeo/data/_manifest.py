@@ -7,9 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from .._errors import InputError, listing
-from .._files import bundled
-from ._text import local_path, read_yaml, validated
+from .._base import InputError, bundled, local_path, quoted_names, read_yaml, validated
 
 VERSION = 1
 SUFFIXES = (".yaml", ".yml")
@@ -95,7 +93,7 @@ def load_chain(what: Path | Mapping[str, Any], seen: tuple[Path, ...] = ()) -> l
     """A manifest after all those that it extends, with every source's path made absolute."""
     if isinstance(what, Path):
         if what.resolve() in seen:
-            raise InputError(f"The manifests {listing(seen)} extend each other in a circle. Remove one `extends`.")
+            raise InputError(f"The manifests {quoted_names(seen)} extend each other in a circle. Remove one `extends`.")
         content, base, where, seen = read_yaml(what), what.parent, str(what), (*seen, what.resolve())
     else:
         content, base, where = dict(what), Path.cwd(), "The manifest"
@@ -108,7 +106,9 @@ def load_chain(what: Path | Mapping[str, Any], seen: tuple[Path, ...] = ()) -> l
     # A file may take the name of the shipped manifest that it extends.
     files = [path for path in beside if path.is_file() and not (path.resolve() in seen[-1:] and path.stem in shipped())]
     if (parent := files[0] if files else shipped().get(manifest.extends)) is None:
-        raise InputError(f"{where} extends {manifest.extends!r}, which is no file and none of {listing(shipped())}.")
+        raise InputError(
+            f"{where} extends {manifest.extends!r}, which is no file and none of {quoted_names(shipped())}."
+        )
     return [*load_chain(parent, seen), manifest]
 
 

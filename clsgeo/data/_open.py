@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from .._errors import InputError, listing, unknown
-from . import _archives, _folders, _imagenet, _images, _manifest, _tables
+from .._base import InputError, imagenet, quoted_names, unknown_name
+from . import _archives, _folders, _images, _manifest, _tables
 from ._classes import Catalogue, choose_classes
 from ._dataset import Dataset
 from ._manifest import Location, Manifest
@@ -29,7 +29,7 @@ def manifests_of(data: Any) -> list[Manifest]:
         if "://" in str(data):
             raise InputError(f"{data} is a URL. Put it in a manifest with its sha256: see docs/data.md.")
         raise InputError(
-            f"There is no file or folder {str(data)!r}. {unknown('manifest', str(data), _manifest.shipped())}"
+            f"There is no file or folder {str(data)!r}. {unknown_name('manifest', str(data), _manifest.shipped())}"
         )
     if path.suffix.lower() in _manifest.SUFFIXES and path.is_file():
         return _manifest.load_chain(path)
@@ -46,7 +46,7 @@ def _open_source(manifest: Manifest) -> Source:
     if where.hub:
         from ._hub import from_hub
 
-        return from_hub(where, _imagenet.synsets() if manifest.vocabulary else None)
+        return from_hub(where, imagenet.synsets() if manifest.vocabulary else None)
     if where.url:
         return _archives.from_archive(_archives.download(where.url, str(where.sha256).lower()))
     path = Path(str(where.path))
@@ -75,7 +75,7 @@ def _with_splits(items: list[Item], rules: dict[str, str]) -> list[Item]:
                 taken.append(replace(item, split=split_name(name)))
                 break
     if not taken and any(item.split for item in items):
-        raise InputError(f"No image matches the manifest's splits ({listing(rules.values())}). Correct them.")
+        raise InputError(f"No image matches the manifest's splits ({quoted_names(rules.values())}). Correct them.")
     return taken or items  # a local copy with no split folders is used whole
 
 

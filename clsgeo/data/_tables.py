@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .._errors import InputError
+from .._base import InputError, composed_unicode, local_path, read_text
 from ._source import Item, Source, listed, on_disk, split_name
-from ._text import local_path, normal, read_text
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 COLUMNS = ("path", "label", "split", "unit")
@@ -74,14 +73,14 @@ def from_table(path: Path) -> Source:
     items: dict[tuple[str, str, str], Item] = {}
     skipped = {}
     for line, row in _records(path):
-        name = normal(row["path"].replace("\\", "/")).removeprefix("./")
+        name = composed_unicode(row["path"].replace("\\", "/")).removeprefix("./")
         if empty := [column for column in COLUMNS if row.get(column) == "" and column != "unit"]:
             skipped[name or f"line {line}"] = f"no {empty[0]} on line {line}"
         elif not (file := _locate(row["path"], path.parent)).is_file():
             skipped[name] = "no such file; relative paths start at the table"
         else:
-            label, split = normal(row["label"]), split_name(row.get("split", ""))
-            item = on_disk(name, label, file, split or None, normal(row.get("unit", "")) or None)
+            label, split = composed_unicode(row["label"]), split_name(row.get("split", ""))
+            item = on_disk(name, label, file, split or None, composed_unicode(row.get("unit", "")) or None)
             if items.setdefault((name, label, split), item) is not item:
                 skipped[f"{name} (line {line})"] = "repeats an earlier row"
     return listed(list(items.values()), skipped)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist, pdist
 
-from .._errors import InputError
+from .._base import InputError
 
 
 def wasserstein_distance(x: Any, y: Any) -> float:

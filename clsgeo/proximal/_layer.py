@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._errors import InputError, unknown, whole
+from .._base import InputError, unknown_name, whole_number
 
 _SETTINGS = ("n_iterations", "sparsity", "learnable", "batch_size", "zero_diagonal", "keep_mean", "start")
 
@@ -48,8 +48,11 @@ class ProximalLayer(nn.Module):
         if not 0 <= sparsity < math.inf:
             raise InputError(f"sparsity must be zero or more, such as 0.1; not {sparsity!r}.")
         if start not in ("zeros", "identity"):
-            raise unknown("start", start, ["zeros", "identity"])
-        self.n_iterations, self.batch_size = whole("n_iterations", n_iterations, 1), whole("batch_size", batch_size, 1)
+            raise unknown_name("start", start, ["zeros", "identity"])
+        self.n_iterations, self.batch_size = (
+            whole_number("n_iterations", n_iterations, 1),
+            whole_number("batch_size", batch_size, 1),
+        )
         self.sparsity, self.learnable, self.start = float(sparsity), learnable, start
         self.zero_diagonal, self.keep_mean = zero_diagonal, keep_mean
         if learnable:

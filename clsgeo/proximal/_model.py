@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from .. import _stored
-from .._errors import InputError, whole
+from .._base import InputError, stored, whole_number
 from ..backbones import Backbone, load_backbone
 from ._layer import ProximalLayer
 
@@ -45,7 +44,7 @@ class ProximalViT(nn.Module):
     ) -> None:
         super().__init__()
         width, depth = (backbone, 0) if isinstance(backbone, int) else (backbone.width, backbone.depth)
-        trained = depth if trainable_blocks == "all" else whole("trainable_blocks", trainable_blocks, 0)
+        trained = depth if trainable_blocks == "all" else whole_number("trainable_blocks", trainable_blocks, 0)
         if trained > depth or any(not 1 <= t <= depth for t in after or ()):
             raise InputError(
                 f"The backbone has blocks 1 to {depth}; check after={after} and trainable_blocks={trained}."
@@ -124,7 +123,7 @@ class ProximalViT(nn.Module):
         """Everything but the frozen weights."""
         return {name: p for name, p in self.named_parameters() if not name.startswith("_backbone")} | self._tuned
 
-    def save(self, path: _stored.PathLike) -> None:
+    def save(self, path: stored.PathLike) -> None:
         """Write what was learned, and how to find the rest, as safetensors."""
         layer = next(iter(self.layers.values()), None)
         if layer is not None and not isinstance(layer, ProximalLayer):
@@ -142,12 +141,12 @@ class ProximalViT(nn.Module):
             "backbone": source if by_name else None,
             "weights": self._backbone and (self._origin or self._backbone._weights_digest()),
         }
-        _stored.write(path, "model", {name: p.detach().cpu().numpy() for name, p in self._learned().items()}, about)
+        stored.write(path, "model", {name: p.detach().cpu().numpy() for name, p in self._learned().items()}, about)
 
     @classmethod
-    def load(cls, path: _stored.PathLike, *, backbone: Backbone | None = None) -> Self:
+    def load(cls, path: stored.PathLike, *, backbone: Backbone | None = None) -> Self:
         """Read what `save` wrote. Give `backbone` if the original was a loaded module, or has moved."""
-        arrays, about = _stored.read(path, "model")
+        arrays, about = stored.read(path, "model")
         if about["weights"] and backbone is None and about["backbone"]:
             backbone = load_backbone(**about["backbone"])
         if about["weights"] and (backbone is None or backbone._weights_digest() != about["weights"]):

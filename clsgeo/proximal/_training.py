@@ -12,11 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from .. import _stored
-from .._device import pick_device
-from .._errors import InputError, unknown, whole
-from .._files import digest
-from .._progress import progress
+from .._base import InputError, digest, pick_device, progress, stored, unknown_name, whole_number
 from ._layer import ProximalLayer
 
 ORDERS = ("shuffled", "sorted", "single")
@@ -44,14 +40,14 @@ def in_batches(
     `order` decides who shares a batch: `shuffled`; `sorted` by `labels`, as a loader walks class folders; or `single`.
     """
     if order not in ORDERS:
-        raise unknown("order", order, ORDERS)
+        raise unknown_name("order", order, ORDERS)
     inputs = torch.as_tensor(inputs)
     rows = np.random.default_rng(seed).permutation(len(inputs))
     if order == "sorted":
         if labels is None:
             raise InputError("Sorting batches by class needs labels=.")
         rows = rows[np.argsort(np.asarray(labels)[rows], kind="stable")]
-    batches = torch.from_numpy(rows).split(1 if order == "single" else whole("batch_size", batch_size, 1))
+    batches = torch.from_numpy(rows).split(1 if order == "single" else whole_number("batch_size", batch_size, 1))
     with torch.no_grad():
         outputs = [function(inputs[batch].to(_device_of(function))).cpu() for batch in batches]
     return torch.cat(outputs)[np.argsort(rows)]
@@ -83,7 +79,7 @@ class _Checkpoint:
     """One training run's file. Its name is a hash of the starting weights, the data and the settings."""
 
     def __init__(
-        self, folder: _stored.PathLike, optimiser: torch.optim.AdamW, tensors: list[Tensor], settings: object
+        self, folder: stored.PathLike, optimiser: torch.optim.AdamW, tensors: list[Tensor], settings: object
     ) -> None:
         content = hashlib.sha256()
         for tensor in tensors:
@@ -95,7 +91,7 @@ class _Checkpoint:
     def restore(self) -> list[list[float]]:
         if not self.path.exists():
             return []
-        arrays, _ = _stored.read(self.path, "training")
+        arrays, _ = stored.read(self.path, "training")
         state = self.optimiser.state_dict()
         for i, parameter in enumerate(self.parameters):
             parameter.data.copy_(torch.from_numpy(arrays[f"{i}/value"]))
@@ -110,7 +106,7 @@ class _Checkpoint:
             for i, parameter in enumerate(self.parameters):
                 state = {"value": parameter} | ({} if finished else self.optimiser.state.get(parameter, {}))
                 arrays |= {f"{i}/{name}": tensor.detach().cpu().numpy() for name, tensor in state.items()}
-            _stored.write(self.path, "training", arrays, {})
+            stored.write(self.path, "training", arrays, {})
             self.saved_at = time.monotonic()
 
 
@@ -148,7 +144,7 @@ def train(
     backbone_learning_rate: float = 2e-5,
     validation: tuple[Any, Any] | None = None,
     n_validations: int = 5,
-    checkpoint_dir: _stored.PathLike | None = None,
+    checkpoint_dir: stored.PathLike | None = None,
     seed: int = 0,
     device: str | torch.device = "auto",
 ) -> pd.DataFrame:
@@ -160,7 +156,10 @@ def train(
     inputs, labels = torch.as_tensor(inputs), torch.as_tensor(labels).long()
     if len(inputs) != len(labels) or not len(labels):
         raise InputError(f"There are {len(inputs)} inputs and {len(labels)} labels. Give one label for each input.")
-    n_steps, batch_size = whole("n_steps", n_steps, 1), min(whole("batch_size", batch_size, 1), len(inputs))
+    n_steps, batch_size = (
+        whole_number("n_steps", n_steps, 1),
+        min(whole_number("batch_size", batch_size, 1), len(inputs)),
+    )
     where, per_epoch = pick_device(device), len(inputs) // batch_size
     optimiser = _optimiser(model.to(where).train(), learning_rate, backbone_learning_rate)
     validate_after = set(np.linspace(0, n_steps, n_validations + 1).round().astype(int)[1:])

@@ -10,8 +10,8 @@ import torch
 from scipy.stats import t as student_t
 from torch import Tensor
 
-from .._errors import InputError
-from ._kernels import LOG2_E, lifted, median_distance, unit_vectors
+from .._base import InputError
+from ._kernels import LOG2_E, distance_factors, median_distance, unit_vectors
 from ._mmd import estimator, permuted_mmd2
 from ._samples import Pair, Sample, draw_counts, generator
 from ._selection import LEAST_VARIANCE, MIXTURES, Kernel, tune
@@ -125,7 +125,7 @@ def _gaussian_sums(samples: Sequence[Sample], counts: Sequence[Tensor], sigma: f
     """MMD² and its variance for all pairs, from the block sums of one Gram matrix, a strip at a time."""
     x = torch.cat([sample.x[0] for sample in samples])
     x = x.sub_(x.mean(0)).mul_(math.sqrt(LOG2_E / 2) / (sigma or 1))
-    right, c = lifted(x)[1].neg_(), torch.cat(list(counts))
+    right, c = distance_factors(x)[1].neg_(), torch.cat(list(counts))
     sizes = torch.tensor([len(sample) for sample in samples])
     owner, starts = torch.repeat_interleave(sizes).to(x.device), sizes.cumsum(0) - sizes
     typical = math.exp(-0.5) if sigma else 1  # taken off every entry, to keep digits
@@ -134,7 +134,7 @@ def _gaussian_sums(samples: Sequence[Sample], counts: Sequence[Tensor], sigma: f
     for _, members in groupby(reversed(range(len(samples))), lambda k: int(starts[k]) // BAND):
         band = sorted(members)  # small classes share a product: a narrow one runs far below the machine's rate
         start, widths = int(starts[band[0]]), sizes[band].tolist()
-        left, sums = lifted(x[start : start + sum(widths)])[0], {k: x.new_zeros(own.shape) for k in band}
+        left, sums = distance_factors(x[start : start + sum(widths)])[0], {k: x.new_zeros(own.shape) for k in band}
         for rows in (slice(lo, lo + STRIP) for lo in range(start, len(x), STRIP)):
             gram = (right[rows] @ left.T).exp2_().sub_(typical)
             for k, part in zip(band, gram.split(widths, 1), strict=True):

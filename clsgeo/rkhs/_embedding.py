@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._kernels import kernel_ladder, lifted, median_distance, unit_vectors
+from ._kernels import distance_factors, kernel_ladder, median_distance, unit_vectors
 from ._pca import pca, retained_rank
 
 ROWS = 256  # of the Gram matrix at a time, so that its ladder of kernels stays in the CPU's cache
@@ -44,7 +44,7 @@ def similarities(embedding: Embedding, z: Tensor, family: str, n_scales: int, re
     projected = embedding.project(z)
     if family == "cosine":
         return unit_vectors(projected) @ embedding.points.T
-    d2 = lifted(projected)[0] @ lifted(embedding.points)[1].T
+    d2 = distance_factors(projected)[0] @ distance_factors(embedding.points)[1].T
     if residual:
         d2 += ((z - embedding.centre).square().sum(1) - projected.square().sum(1)).clamp_min(0)[:, None]
     for rows in d2.split(ROWS):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._errors import InputError
+from .._base import InputError
 
 LOG2_E = math.log2(math.e)
 
@@ -23,7 +23,7 @@ def unit_vectors(x: Tensor) -> Tensor:
     return x / x.norm(dim=-1, keepdim=True).clamp_min(torch.finfo(x.dtype).tiny)
 
 
-def lifted(x: Tensor) -> tuple[Tensor, Tensor]:
+def distance_factors(x: Tensor) -> tuple[Tensor, Tensor]:
     """Rows [−2x, ‖x‖², 1] and [x, 1, ‖x‖²]: one matrix product of the two gives all squared distances."""
     square = x.square().sum(-1, keepdim=True)
     one = torch.ones_like(square)
@@ -33,7 +33,7 @@ def lifted(x: Tensor) -> tuple[Tensor, Tensor]:
 def squared_distances(x: Tensor, y: Tensor) -> Tensor:
     """‖x_i − y_j‖². Centring first keeps a large common mean from cancelling the digits that matter."""
     centre = y.mean(-2, keepdim=True)
-    return (lifted(x - centre)[0] @ lifted(y - centre)[1].mT).clamp_min_(0)
+    return (distance_factors(x - centre)[0] @ distance_factors(y - centre)[1].mT).clamp_min_(0)
 
 
 def cosine_kernel(x: Any, y: Any) -> Tensor:

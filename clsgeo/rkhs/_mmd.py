@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._errors import InputError
-from ._kernels import as_tensor, lifted, root_median
+from .._base import InputError
+from ._kernels import as_tensor, distance_factors, root_median
 from ._samples import Pair
 
 CPU_TILE, GPU_TILE = 352, 1024
@@ -76,7 +76,7 @@ class Distances:
 
     def add(self, coordinates: Tensor) -> "Distances":
         """Squared distances are sums over coordinates, so a larger θ only adds its new columns."""
-        left, right = lifted(coordinates)
+        left, right = distance_factors(coordinates)
         for tile, d2 in zip(self.tiles, self.d2, strict=True):
             d2.baddbmm_(left[:, tile.rows], right[:, tile.columns].mT)
         return self

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._errors import InputError
+from .._base import InputError
 from ._kernels import as_tensor
 
 

@@ -10,7 +10,7 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor
 
-from .._errors import InputError, unknown, whole
+from .._base import InputError, unknown_name, whole_number
 from ._kernels import as_tensor, kernel_ladder, unit_vectors
 from ._mmd import Distances, Ladder, estimator
 from ._pca import pca, retained_rank, spectrum
@@ -21,7 +21,7 @@ LEAST_VARIANCE = 1e-24  # keeps the ratio finite when no resample differs
 
 
 def check_scales(n_scales: Any) -> int:
-    if whole("n_scales", n_scales, 1) % 2 == 0 or n_scales > 9:
+    if whole_number("n_scales", n_scales, 1) % 2 == 0 or n_scales > 9:
         raise InputError(
             f"n_scales must be 1, 3, 5, 7 or 9, so that the grid is centred on the median; not {n_scales}."
         )
@@ -182,11 +182,13 @@ def kernel_statistics(
     The bandwidths are the pooled median distance times 2^k, narrowest first. `n_bootstrap=None` is B = ∞.
     """
     if kernel not in MIXTURES:
-        raise unknown("mixture", kernel, MIXTURES)
+        raise unknown_name("mixture", kernel, MIXTURES)
     if min(len(x), len(y)) < 2:
         raise InputError(f"MMD² needs at least two points in each sample, not {len(x)} and {len(y)}.")
     pair = Pair(Sample("x", as_tensor(x)[None]), Sample("y", as_tensor(y)[None]))
     distances = Distances(pair).add(_features(pair.x, "rbf"))
     ladder = _ladder(MIXTURES[kernel], distances.medians(), check_scales(n_scales), pair.x)
-    eta, q = estimator(distances, None if n_bootstrap is None else whole("n_bootstrap", n_bootstrap, 2), seed)(ladder)
+    eta, q = estimator(distances, None if n_bootstrap is None else whole_number("n_bootstrap", n_bootstrap, 2), seed)(
+        ladder
+    )
     return eta[0], q[0]

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._errors import listing
-from .parameters import assign, find_notebooks
+from .._base import quoted_names
+from .._batch import assign, find_notebooks
 
 
 def list_notebooks(wanted: Sequence[str]) -> None:
@@ -20,10 +20,8 @@ def run(wanted: Sequence[str], given: Mapping[str, Any], root: Path) -> tuple[Pa
     """Run notebooks into a folder each. Returns the index page, and the error of each that failed."""
     notebooks = find_notebooks(wanted)
     shares = assign(notebooks, given)
+    from .._batch import Entry, Output, run_notebook, write_index
     from ..data import open_dataset
-    from .output import Output
-    from .report import Entry, write_index
-    from .runner import run_notebook
 
     Output(root).check("index.html")
     share = next((share for share in shares if "data" in share or "classes" in share), {})
@@ -48,9 +46,8 @@ def inspect(data: str, classes: str | None, decode: bool | None) -> None:
 
     dataset = open_dataset(data, classes=classes)
     counts = pd.DataFrame({split: dataset.counts(split) for split in dataset.splits} or {"images": dataset.counts()})
-    print(
-        f"{len(dataset.classes)} classes, {counts.to_numpy().sum()} images, splits: {listing(dataset.splits) or 'none'}"
-    )
+    splits = quoted_names(dataset.splits) or "none"
+    print(f"{len(dataset.classes)} classes, {counts.to_numpy().sum()} images, splits: {splits}")
     if list(dataset.names.values()) != dataset.classes:
         counts.insert(0, "name", dataset.names)
     print(counts.to_string())
@@ -62,7 +59,7 @@ def inspect(data: str, classes: str | None, decode: bool | None) -> None:
     skipped = dataset.skipped | unreadable
     print(f"\nSkipped files: {len(skipped)}")
     for reason, count in Counter(skipped.values()).most_common():
-        print(f"  {count} {reason}: {listing((name for name in skipped if skipped[name] == reason), 50)}")
+        print(f"  {count} {reason}: {quoted_names((name for name in skipped if skipped[name] == reason), 50)}")
     print(
         f"\nSets of identical images: {len(duplicates)}"
         if decode
@@ -74,7 +71,7 @@ def inspect(data: str, classes: str | None, decode: bool | None) -> None:
         items = [item for item in dataset._items if item.name in wanted]
         spans: dict[str, set] = {"classes": {item.label for item in items}, "splits": {item.split for item in items}}
         across = " and ".join(kind for kind, values in spans.items() if len(values) > 1)
-        lines.append(f"  {f'across {across}' if across else 'within a class'}: {listing(names, len(names))}")
+        lines.append(f"  {f'across {across}' if across else 'within a class'}: {quoted_names(names, len(names))}")
     print(*sorted(lines), sep="\n")
 
 
@@ -85,11 +82,10 @@ def score(
     import numpy as np
     import pandas as pd
 
-    from .._embeddings import ClassEmbeddings
-    from .._errors import warn
-    from .._extract import extract
-    from .._states import checked
-    from .output import csv_bytes
+    from .._base import warn
+    from .._batch import csv_bytes
+    from .._states import class_arrays, extract
+    from .._studies import ClassEmbeddings
 
     [queries] = (found := extract(list(images), **model)).keys()
     references = extract(data, **sample, **model)
@@ -99,7 +95,7 @@ def score(
         if overlap := sum(int((~mask).sum()) for mask in keep.values()):
             warn(f"Left out {overlap} reference image(s) that are also queries.")
         references = references.select(keep)
-    checked(references, least_images=2, least_classes=2)
+    class_arrays(references, least_images=2, least_classes=2)
     scores = ClassEmbeddings(references, device=model["device"], **fitting).score(found)
     aggregate, rows, classes = scores.mean(1), np.arange(len(scores)), np.array(list(references))
     first, second = np.argsort(-aggregate, axis=1)[:, :2].T

@@ -19,21 +19,25 @@ def warn(message: str) -> None:
     warnings.warn(message, DataWarning, stacklevel=3)
 
 
-def listing(names: Iterable[object], most: int = 12) -> str:
+def quoted_names(names: Iterable[object], most: int = 12) -> str:
     """Quoted names, cut short when there are many."""
     quoted = [repr(str(name)) for name in names]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
 
 
-def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, suggesting the nearest."""
     by_case = {option.casefold(): option for option in known}
     near = difflib.get_close_matches(str(name).casefold(), by_case, n=3)
-    hint = f"Did you mean {listing(by_case[n] for n in near)}?" if near else f"Choose from {listing(by_case.values())}."
+    hint = (
+        f"Did you mean {quoted_names(by_case[n] for n in near)}?"
+        if near
+        else f"Choose from {quoted_names(by_case.values())}."
+    )
     return InputError(f"Unknown {kind} {name!r}. {hint}")
 
 
-def whole(name: str, value: Any, least: int) -> int:
+def whole_number(name: str, value: Any, least: int) -> int:
     """`value` as an int, provided that it is a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")

@@ -9,19 +9,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import _stored
-from ._batch.workers import on_threads
-from ._device import pick_device
-from ._errors import InputError, listing, unknown, warn, whole
-from ._states import States, as_array, checked, fingerprint_of
-from .rkhs._embedding import Embedding, conformal_p_values, fit, similarities
-from .rkhs._kernels import unit_vectors
-from .rkhs._pca import check_theta
-from .rkhs._samples import draw_counts, generator
-from .rkhs._selection import MIXTURES, check_scales
+from .._base import InputError, on_threads, pick_device, quoted_names, stored, unknown_name, warn, whole_number
+from .._states import States, as_array, class_arrays, fingerprint_of
+from ..rkhs import (
+    _MIXTURES,
+    _check_scales,
+    _check_theta,
+    _conformal_p_values,
+    _draw_counts,
+    _Embedding,
+    _fit,
+    _generator,
+    _similarities,
+    _unit_vectors,
+)
 
 QUERIES_AT_ONCE = 1024
-_FAMILIES = {"cosine": "cosine", **MIXTURES}
+_FAMILIES = {"cosine": "cosine", **_MIXTURES}
 _SETTINGS = ("classes", "_shape", "_family", "_n_scales", "_residual", "_n_thetas", "_fingerprint", "_units")
 
 
@@ -54,23 +58,23 @@ class ClassEmbeddings:
         cosine_pca: bool = False,
     ) -> None:
         if kernel not in _FAMILIES:
-            raise unknown("kernel", kernel, _FAMILIES)
+            raise unknown_name("kernel", kernel, _FAMILIES)
         given = theta if isinstance(theta, list | tuple | np.ndarray) and len(theta) else [theta]
-        thetas = [None if value is None else check_theta(value) for value in given]
+        thetas = [None if value is None else _check_theta(value) for value in given]
         if kernel == "cosine" and not cosine_pca:
             thetas = [None]
-        arrays = checked(states, least_images=2)
+        arrays = class_arrays(states, least_images=2)
         self.classes, self._shape = list(arrays), list(next(iter(arrays.values())).shape[1:])
-        self._family, self._n_scales, self._residual = _FAMILIES[kernel], check_scales(n_scales), residual
+        self._family, self._n_scales, self._residual = _FAMILIES[kernel], _check_scales(n_scales), residual
         self._n_thetas, self._fingerprint = len(thetas), fingerprint_of(states)
         self._units = states.units if isinstance(states, States) else None
         self._device = pick_device(device, statistics=True)
         self._calibration: list[Tensor] = []
 
-        def fit_one(cell: tuple[int, int]) -> tuple[tuple[int, int], list[Embedding]]:
+        def fit_one(cell: tuple[int, int]) -> tuple[tuple[int, int], list[_Embedding]]:
             layer, name = cell[0], self.classes[cell[1]]
             x = torch.tensor(arrays[name][:, layer].astype(np.float32), device=self._device)
-            embeddings = fit(x, self._family, thetas)
+            embeddings = _fit(x, self._family, thetas)
             if not all(0 < embedding.sigma < math.inf for embedding in embeddings):
                 raise InputError(
                     f"The images of class {name!r} are all the same at layer {layer + 1}, so it has no bandwidth. "
@@ -91,7 +95,7 @@ class ClassEmbeddings:
                 "Extract both the same way."
             )
         z = (
-            np.concatenate(list(checked(queries).values()))
+            np.concatenate(list(class_arrays(queries).values()))
             if isinstance(queries, Mapping)
             else as_array(queries, "queries")
         )
@@ -103,7 +107,7 @@ class ClassEmbeddings:
         return z
 
     def _similarities(self, cell: tuple[int, int], z: Tensor) -> Tensor:
-        options = [similarities(e, z, self._family, self._n_scales, self._residual) for e in self._fitted[cell]]
+        options = [_similarities(e, z, self._family, self._n_scales, self._residual) for e in self._fitted[cell]]
         if len(options) == 1:
             return options[0]
         ratios = torch.stack([k.mean(1) / k.std(1).clamp_min(1e-30) for k in options])
@@ -130,7 +134,7 @@ class ClassEmbeddings:
             if self._family == "cosine" and self._n_thetas == 1:  # linear, so the references' mean is enough
                 [embedding] = self._fitted[cell]
                 # In early layers all cosines are nearly 1, and float32 sums would blur their order.
-                query, points = (unit_vectors(x.cpu().double()) for x in (embedding.project(z), embedding.points))
+                query, points = (_unit_vectors(x.cpu().double()) for x in (embedding.project(z), embedding.points))
                 return query @ points.mean(0)
             return self._similarities(cell, z).mean(1)
 
@@ -154,8 +158,8 @@ class ClassEmbeddings:
         for k, name in enumerate(self.classes):
             units = self._units[name] if self._units else range(len(self._fitted[0, k][0].points))
             ids = np.unique(units, return_inverse=True)[1]
-            counts = draw_counts(
-                generator("bootstrap", seed, name), ids.max() + 1, whole("n_bootstrap", n_bootstrap, 2)
+            counts = _draw_counts(
+                _generator("bootstrap", seed, name), ids.max() + 1, whole_number("n_bootstrap", n_bootstrap, 2)
             )[ids]
             weights.append(torch.tensor(counts / counts.sum(0), dtype=torch.float32, device=self._device))
         scores = self._each_cell(queries, lambda cell, z: self._similarities(cell, z) @ weights[cell[1]], n_bootstrap)
@@ -164,9 +168,9 @@ class ClassEmbeddings:
     def calibrate(self, held_out: Mapping[Any, Any]) -> Self:
         """Record how each class's own members score. They must not be references. One image of each unit is used."""
         self._queries(held_out)
-        arrays = checked(held_out)
+        arrays = class_arrays(held_out)
         if missing := [name for name in self.classes if not len(arrays.get(name, ()))]:
-            raise InputError(f"There are no held-out images of {listing(missing)}. Calibration needs every class.")
+            raise InputError(f"There are no held-out images of {quoted_names(missing)}. Calibration needs every class.")
         self._calibration = []
         for k, name in enumerate(self.classes):
             z = arrays[name]
@@ -181,7 +185,7 @@ class ClassEmbeddings:
             raise InputError("p-values need held-out images of each class. Call calibrate() first.")
         scores = torch.from_numpy(self.aggregate(queries)).T
         return torch.stack(
-            [conformal_p_values(*pair) for pair in zip(scores, self._calibration, strict=True)], 1
+            [_conformal_p_values(*pair) for pair in zip(scores, self._calibration, strict=True)], 1
         ).numpy()
 
     def prediction_sets(self, queries: Any, *, level: float = 0.9) -> np.ndarray:
@@ -194,10 +198,10 @@ class ClassEmbeddings:
         p, alpha = self.p_values(queries), round(1 - level, 12)
         needed = math.ceil(1 / alpha) - 1
         if few := [name for name, scores in zip(self.classes, self._calibration, strict=True) if len(scores) < needed]:
-            warn(f"Level {level} needs {needed} held-out images a class. So {listing(few)} will be in every set.")
+            warn(f"Level {level} needs {needed} held-out images a class. So {quoted_names(few)} will be in every set.")
         return p > alpha
 
-    def save(self, path: _stored.PathLike) -> None:
+    def save(self, path: stored.PathLike) -> None:
         """Write a safetensors file, calibration included."""
         arrays = {
             f"{layer}/{k}/{i}/{field}": tensor.cpu().numpy()
@@ -206,18 +210,18 @@ class ClassEmbeddings:
             for field, tensor in embedding._asdict().items()
         }
         arrays |= {f"calibration/{k}": scores.numpy() for k, scores in enumerate(self._calibration)}
-        _stored.write(path, "embeddings", arrays, {name.lstrip("_"): getattr(self, name) for name in _SETTINGS})
+        stored.write(path, "embeddings", arrays, {name.lstrip("_"): getattr(self, name) for name in _SETTINGS})
 
     @classmethod
-    def load(cls, path: _stored.PathLike, *, device: str | torch.device = "auto") -> Self:
+    def load(cls, path: stored.PathLike, *, device: str | torch.device = "auto") -> Self:
         """Read what `save` wrote."""
-        arrays, about = _stored.read(path, "embeddings")
+        arrays, about = stored.read(path, "embeddings")
         self = cls.__new__(cls)
         self.__dict__.update({name: about[name.lstrip("_")] for name in _SETTINGS})
         self._device = pick_device(device, statistics=True)
 
-        def embedding(prefix: str) -> Embedding:
-            return Embedding(*(torch.from_numpy(arrays[prefix + f]).to(self._device) for f in Embedding._fields))
+        def embedding(prefix: str) -> _Embedding:
+            return _Embedding(*(torch.from_numpy(arrays[prefix + f]).to(self._device) for f in _Embedding._fields))
 
         self._fitted = {(t, k): [embedding(f"{t}/{k}/{i}/") for i in range(self._n_thetas)] for t, k in self._cells()}
         calibrated = range(len(self.classes)) if "calibration/0" in arrays else ()

@@ -8,8 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from .._errors import InputError
-from .._files import file_digest, write_atomically
+from .._base import InputError, file_digest, write_atomically
 
 LEDGER = ".clsgeo-files.json"
 

@@ -15,17 +15,32 @@ import pandas as pd
 import torch
 from scipy.stats import false_discovery_control
 
-from ._batch.workers import flops_per_second, on_dask, on_threads
-from ._cache import Store
-from ._device import pick_device
-from ._errors import InputError, unknown, whole
-from ._files import code_digest, digest
-from ._progress import announce, progress
-from ._states import States, checked
-from .rkhs._cells import Columns, Settings, all_cells, pair_cells, pooled_median
-from .rkhs._pca import check_theta
-from .rkhs._samples import Pair, Sample
-from .rkhs._selection import check_scales
+from .._base import (
+    InputError,
+    Store,
+    announce,
+    code_digest,
+    digest,
+    flops_per_second,
+    on_dask,
+    on_threads,
+    pick_device,
+    progress,
+    unknown_name,
+    whole_number,
+)
+from .._states import States, class_arrays
+from ..rkhs import (
+    _all_cells,
+    _check_scales,
+    _check_theta,
+    _Columns,
+    _Pair,
+    _pair_cells,
+    _pooled_median,
+    _Sample,
+    _Settings,
+)
 
 KERNELS = ("cosine", "rbf_mixture", "laplace_mixture", "rbf_shared")
 MAX_EXACT_IMAGES = 40_000  # in a pair: its distances and their copy for the median then take 6.4 GB
@@ -41,7 +56,7 @@ class _Study:
     names: list[str]
     arrays: list[np.ndarray]
     units: list[list[str]] | None
-    settings: Settings
+    settings: _Settings
     sigmas: list[float]
     device: Any
 
@@ -51,26 +66,26 @@ class _Task(NamedTuple):
     pairs: tuple[tuple[int, int], ...] | None  # None: every pair at once
 
 
-def _run(study: _Study, task: _Task) -> tuple[_Task, Columns]:
+def _run(study: _Study, task: _Task) -> tuple[_Task, _Columns]:
     device = pick_device(study.device, statistics=True)
 
     @cache
-    def sample(k: int) -> Sample:
+    def sample(k: int) -> _Sample:
         x = torch.from_numpy(study.arrays[k][:, list(task.layers)].swapaxes(0, 1).copy())
-        return Sample(study.names[k], x.to(device, torch.float32), study.units[k] if study.units else None)
+        return _Sample(study.names[k], x.to(device, torch.float32), study.units[k] if study.units else None)
 
     sigmas = [study.sigmas[layer] for layer in task.layers]
     if task.pairs is None:
         a, b = np.triu_indices(len(study.names), 1)
-        columns = all_cells([sample(k) for k in range(len(study.names))], study.settings, sigmas[0])
+        columns = _all_cells([sample(k) for k in range(len(study.names))], study.settings, sigmas[0])
         return task, columns | {"layer": np.full(len(a), task.layers[0]), "a": a, "b": b}
-    rows = [pair_cells(Pair(sample(a), sample(b)), study.settings, sigmas) for a, b in task.pairs]
+    rows = [_pair_cells(_Pair(sample(a), sample(b)), study.settings, sigmas) for a, b in task.pairs]
     a, b = np.repeat(task.pairs, len(task.layers), axis=0).T
     columns = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
     return task, columns | {"layer": np.tile(task.layers, len(rows)), "a": a, "b": b}
 
 
-def _cell_flops(n: int, width: int, s: Settings) -> float:
+def _cell_flops(n: int, width: int, s: _Settings) -> float:
     """The cost of a cell of n pooled images, as operations at the rate of a matrix product. A rough forecast."""
     blocks = math.ceil(n / (2 * (s.block_size or n)))
     n, replicates = n // blocks, s.n_bootstrap or 20
@@ -113,11 +128,11 @@ def _plan(study: _Study, batch_entries: int) -> tuple[list[_Task], float]:
     return tasks, depth * math.comb(len(sizes), 2) * cell
 
 
-def _compute(study: _Study, scheduler: Any) -> list[Columns]:
+def _compute(study: _Study, scheduler: Any) -> list[_Columns]:
     """Every task's rows: finished ones from the cache, the rest from workers."""
     device = torch.device("cpu") if scheduler else pick_device(study.device, statistics=True)
     tasks, flops = _plan(study, CPU_BATCH if device.type == "cpu" else GPU_BATCH)
-    done: dict[_Task, Columns] = {}
+    done: dict[_Task, _Columns] = {}
     store = None
     if flops > RESUME_FLOPS and os.environ.get("CLSGEO_RESUME") != "0":
         inputs = [(x.shape, hashlib.sha256(np.ascontiguousarray(x).data).hexdigest()) for x in study.arrays]
@@ -137,7 +152,7 @@ def _compute(study: _Study, scheduler: Any) -> list[Columns]:
     return [done[task] for task in tasks]
 
 
-def _table(parts: list[Columns], study: _Study, classes: list[str]) -> pd.DataFrame:
+def _table(parts: list[_Columns], study: _Study, classes: list[str]) -> pd.DataFrame:
     """The tidy table, with classes back in the order in which they were given."""
     columns = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
     place = {name: i for i, name in enumerate(classes)}
@@ -205,31 +220,31 @@ def separability(
     """
     for kind, value, known in [("kernel", kernel, KERNELS), ("solver", solver, ("exact", "ascent"))]:
         if value not in known:
-            raise unknown(kind, value, known)
+            raise unknown_name(kind, value, known)
     if confidence is not None and not 0 < confidence < 1:
         raise InputError(f"confidence must be between 0 and 1, such as 0.95; not {confidence!r}.")
     cosine = kernel == "cosine"
-    scales = sorted({check_scales(size) for size in _several("n_scales", n_scales)})
-    settings = Settings(
+    scales = sorted({_check_scales(size) for size in _several("n_scales", n_scales)})
+    settings = _Settings(
         kernel=kernel,
-        thetas=sorted({check_theta(theta) for theta in _several("thetas", thetas)}),
+        thetas=sorted({_check_theta(theta) for theta in _several("thetas", thetas)}),
         n_scales=[1] if cosine else scales,
-        n_bootstrap=None if n_bootstrap is None else whole("n_bootstrap", n_bootstrap, 2),
-        n_permutations=whole("n_permutations", n_permutations, 0),
+        n_bootstrap=None if n_bootstrap is None else whole_number("n_bootstrap", n_bootstrap, 2),
+        n_permutations=whole_number("n_permutations", n_permutations, 0),
         confidence=confidence,
         solver=solver,
         cosine_pca=cosine_pca and cosine,
-        block_size=None if block_size is None else whole("block_size", block_size, 4),
-        seed=whole("seed", seed, 0),
+        block_size=None if block_size is None else whole_number("block_size", block_size, 4),
+        seed=whole_number("seed", seed, 0),
     )
     halved = settings.tuned and (confidence or n_permutations)
-    arrays = checked(states, least_images=4 if halved else 2, least_classes=2)
+    arrays = class_arrays(states, least_images=4 if halved else 2, least_classes=2)
     names = sorted(arrays)
     units = [states.units[name] for name in names] if isinstance(states, States) and states.units else None
     if units and n_bootstrap is None:
         raise InputError("The closed form needs independent images, and these come in units. Use n_bootstrap=100.")
     ordered = [arrays[name] for name in names]
     layers = ([x[:, layer] for x in ordered] for layer in range(ordered[0].shape[1]))
-    sigmas = [pooled_median(layer) if kernel == "rbf_shared" else math.nan for layer in layers]
+    sigmas = [_pooled_median(layer) if kernel == "rbf_shared" else math.nan for layer in layers]
     study = _Study(names, ordered, units, settings, sigmas, device)
     return _table(_compute(study, scheduler), study, list(arrays))

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from .._device import full_precision
-from .._errors import InputError
+from ._devices import full_precision
+from ._errors import InputError
 
 CONNECT_SECONDS = 5
 WAIT_FOR_WORKERS_SECONDS = 600

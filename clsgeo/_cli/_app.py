@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from ._errors import DataWarning, InputError
+from .._base import DataWarning, InputError
 
 app = typer.Typer(
     help="Study the geometry of a Vision Transformer's [CLS] token.",
@@ -43,16 +43,16 @@ def run(
     show: Annotated[bool, Option("--list", help="List the notebooks and their parameters, and stop.")] = False,
 ) -> None:
     """Run notebooks, and write their tables, figures and a page that links them."""
-    from ._batch import commands
-    from .data._text import read_yaml
+    from .._base import read_yaml
+    from . import _commands
 
     if show:
-        return commands.list_notebooks(notebooks or [])
+        return _commands.list_notebooks(notebooks or [])
     given = (read_yaml(file) if file else {}) | _given(
         pairs, data=data, classes=classes, model=model, scheduler=scheduler
     )
     folder = given.pop("output_dir", None)
-    index, errors = commands.run(notebooks or [], given, Path(out or folder or "results").expanduser())
+    index, errors = _commands.run(notebooks or [], given, Path(out or folder or "results").expanduser())
     print(index.absolute())
     if errors:
         raise InputError("\n".join(f"{name}: {error}" for name, error in errors.items()))
@@ -70,7 +70,7 @@ def sweep(
     images: Annotated[Path | None, Option(help="The folder in which the file's relative paths start.")] = None,
 ) -> None:
     """Run a list or grid of settings. Run again, it does only what is missing or has changed."""
-    from ._batch.sweep import sweep
+    from .._batch import sweep
 
     given = _given(pairs, data=data, scheduler=scheduler)
     index, entries = sweep(file, out or Path("results", file.stem), given, images)
@@ -88,9 +88,9 @@ def inspect(
     ] = None,
 ) -> None:
     """Show classes, counts, splits, skipped files and duplicates, without loading a model."""
-    from ._batch import commands
+    from . import _commands
 
-    commands.inspect(data, classes, decode)
+    _commands.inspect(data, classes, decode)
 
 
 @app.command()
@@ -111,11 +111,11 @@ def score(
     out: Annotated[Path | None, Option(help="A new CSV file.  [default: standard output]")] = None,
 ) -> None:
     """Score images against each class's kernel mean embedding, and write a CSV row for each."""
-    from ._batch import commands
+    from . import _commands
 
     if out and out.exists():
         raise InputError(f"{out} exists and will not be overwritten. Choose another name.")
-    table = commands.score(
+    table = _commands.score(
         images,
         data,
         {"kernel": kernel, "theta": theta, "residual": residual},
@@ -130,24 +130,22 @@ def score(
         sys.stdout.buffer.write(table)
 
 
-@app.command()
-def cache(
+@app.command("cache")
+def manage_cache(
     parts: Annotated[list[str] | None, Argument(help="states, models, cells or data; all by default.")] = None,
     clear: Annotated[bool, Option("--clear", help="Delete these parts.")] = False,
 ) -> None:
     """Show the cache, or clear it. CLSGEO_CACHE moves it."""
-    from . import _cache
-    from ._errors import unknown
-    from ._files import cache_root
+    from .._base import cache, cache_root, unknown_name
 
-    if strangers := [part for part in parts or [] if part not in _cache.PARTS]:
-        raise unknown("part of the cache (to delete, use --clear)", strangers[0], _cache.PARTS)
+    if strangers := [part for part in parts or [] if part not in cache.PARTS]:
+        raise unknown_name("part of the cache (to delete, use --clear)", strangers[0], cache.PARTS)
     print(cache_root())
-    for part in parts or _cache.PARTS:
+    for part in parts or cache.PARTS:
         if clear:
-            _cache.clear(part)
-        files, size = _cache.usage(part)
-        print(f"  {part:<7}{files:>8,} files {size / 1e6:>9,.1f} MB  {_cache.PARTS[part]}")
+            cache.clear(part)
+        files, size = cache.usage(part)
+        print(f"  {part:<7}{files:>8,} files {size / 1e6:>9,.1f} MB  {cache.PARTS[part]}")
 
 
 def _paired(arguments: list[str]) -> list[str]:

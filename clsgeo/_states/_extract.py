@@ -13,20 +13,25 @@ from typing import Any
 import numpy as np
 import torch
 
-from ._batch.workers import flops_per_second, on_dask, on_threads
-from ._cache import Store
-from ._device import pick_device
-from ._errors import InputError, listing, unknown, warn, whole
-from ._files import digest
-from ._progress import announce, progress
-from ._states import SUFFIXES, States
-from .backbones._backbone import Backbone
-from .backbones._load import Card, open_model
-from .backbones._locate import DEFAULT_MODEL
-from .data import Dataset, _imagenet, open_dataset
-from .data._classes import Catalogue
-from .data._images import Range, UnreadableImage, decode
-from .data._source import Item
+from .._base import (
+    InputError,
+    Store,
+    announce,
+    digest,
+    flops_per_second,
+    imagenet,
+    on_dask,
+    on_threads,
+    pick_device,
+    progress,
+    quoted_names,
+    unknown_name,
+    warn,
+    whole_number,
+)
+from ..backbones import _DEFAULT_MODEL, Backbone, _ModelSummary, _open_model
+from ..data import Dataset, _Catalogue, _decode, _Item, _Range, _UnreadableImage, open_dataset
+from ._container import SUFFIXES, States
 
 MAX_STATE_BYTES = 16 * 10**9
 Entry = dict[str, np.ndarray]
@@ -39,7 +44,7 @@ class _Encoder:
 
     backbone: Backbone
     device: Any
-    intensity_range: Range | None
+    intensity_range: _Range | None
     batch_size: int
 
     def forward(self, pixels: torch.Tensor) -> list[Entry]:
@@ -71,8 +76,8 @@ def _encode(encoder: _Encoder, contents: dict[str, bytes]) -> dict[str, Entry | 
     pixels = {}
     for key, content in contents.items():
         try:
-            pixels[key] = encoder.backbone.pixels([decode(content, encoder.intensity_range)])
-        except UnreadableImage as error:
+            pixels[key] = encoder.backbone.pixels([_decode(content, encoder.intensity_range)])
+        except _UnreadableImage as error:
             results[key] = str(error)
     if pixels:
         results |= zip(pixels, encoder.forward(torch.cat(list(pixels.values()))), strict=True)
@@ -82,14 +87,16 @@ def _encode(encoder: _Encoder, contents: dict[str, bytes]) -> dict[str, Entry | 
 class _Extraction:
     """Entries by image content: from the cache where they are, computed where they are not."""
 
-    def __init__(self, card: Card, load: Callable[[], Backbone], dataset: Dataset, device: Any, scheduler: Any) -> None:
-        self.card, self.load, self.dataset, self.device, self.scheduler = card, load, dataset, device, scheduler
-        self.store = Store("states", card.cache_key)
+    def __init__(
+        self, summary: _ModelSummary, load: Callable[[], Backbone], dataset: Dataset, device: Any, scheduler: Any
+    ) -> None:
+        self.summary, self.load, self.dataset, self.device, self.scheduler = summary, load, dataset, device, scheduler
+        self.store = Store("states", summary.cache_key)
         self.entries: dict[str, Entry] = {}
         self.keys: dict[str, str] = {}
         self.failed: dict[str, str] = {}
 
-    def sample(self, queues: dict[str, list[Item]], size: int | None) -> dict[str, list[Item]]:
+    def sample(self, queues: dict[str, list[_Item]], size: int | None) -> dict[str, list[_Item]]:
         """The first `size` readable images of each queue."""
         while True:
             chosen = {key: [i for i in queue if i.name not in self.failed][:size] for key, queue in queues.items()}
@@ -98,12 +105,12 @@ class _Extraction:
                 return chosen
             self._compute(self._look_up(new))
 
-    def _look_up(self, items: list[Item]) -> dict[str, list[Item]]:
+    def _look_up(self, items: list[_Item]) -> dict[str, list[_Item]]:
         missing = defaultdict(list)
         for item in items:
             try:
                 key = hashlib.sha256(item.read()).hexdigest()
-            except UnreadableImage as error:
+            except _UnreadableImage as error:
                 self.failed[item.name] = str(error)
                 continue
             self.keys[item.name] = key
@@ -116,19 +123,21 @@ class _Extraction:
     def _stored_as(self, key: str) -> str:
         return digest(key, self.dataset._intensity_range) if self.dataset._intensity_range else key
 
-    def _compute(self, missing: dict[str, list[Item]]) -> None:
+    def _compute(self, missing: dict[str, list[_Item]]) -> None:
         if not missing:
             return
-        card, keys = self.card, list(missing)
+        summary, keys = self.summary, list(missing)
         device = torch.device("cpu") if self.scheduler else pick_device(self.device)
-        size = max(1, (800 if device.type == "cpu" else 12800) // card.tokens)
+        size = max(1, (800 if device.type == "cpu" else 12800) // summary.tokens)
         encoder = _Encoder(self.load(), self.device, self.dataset._intensity_range, size)
         tasks = ({key: missing[key][0].read() for key in keys[i : i + size]} for i in range(0, len(keys), size))
         results: Iterator[dict[str, Entry | str]]
         if self.scheduler:
             results = on_dask(_encode, encoder, tasks, self.scheduler)
         else:
-            flops = len(keys) * card.depth * card.tokens * card.width * (24 * card.width + 4 * card.tokens)
+            flops = (
+                len(keys) * summary.depth * summary.tokens * summary.width * (24 * summary.width + 4 * summary.tokens)
+            )
             announce(f"Extracting {len(keys):,} images", 1.15 * flops / flops_per_second(device))
             results = on_threads(partial(_encode, encoder), tasks, device)
         with progress(len(keys), "extracting", "image") as bar:
@@ -151,7 +160,7 @@ def _model_outputs(dataset: Dataset, labels: list[str] | None) -> dict[str, list
     def find(text: str) -> list[int]:
         found = [i for i, label in enumerate(labels) if label.casefold() == text.casefold()]
         if is_imagenet and not text.isdecimal():  # a folder named 7 is not ImageNet's class 7
-            found = [_imagenet.synsets().index(synset) for synset in _imagenet.matches(text)]
+            found = [imagenet.synsets().index(synset) for synset in imagenet.matches(text)]
         return found if len(found) == 1 else []
 
     outputs = {}
@@ -159,7 +168,7 @@ def _model_outputs(dataset: Dataset, labels: list[str] | None) -> dict[str, list
         if given := dataset._classes.outputs.get(key):
             parts = [[int(text)] if text.isdecimal() and int(text) < len(labels) else find(text) for text in given]
             if not all(parts):
-                raise unknown("model output", given[parts.index([])], labels)
+                raise unknown_name("model output", given[parts.index([])], labels)
         elif not all(parts := [find(member) for member in members]):
             parts = [find(key) or find(dataset.names[key])]
         outputs[key] = [i for part in parts for i in part]
@@ -175,7 +184,7 @@ def _report(states: States, asked: int | None) -> None:
         details = "; ".join(f"{first[why]!r}{f' and {n - 1} more' if n > 1 else ''}: {why}" for why, n in common)
         warn(f"Skipped {len(lost)} file(s). {details}.")
     if short := [f"{key} ({len(x)})" for key, x in states.items() if len(x) < (asked or 1)]:
-        warn(f"Fewer than {asked or 1} image(s) in {listing(short)}: using what there is.")
+        warn(f"Fewer than {asked or 1} image(s) in {quoted_names(short)}: using what there is.")
     copies = defaultdict(list)
     for key, digests in (states.digests or {}).items():
         for name, content in zip(states.files[key], digests, strict=True):
@@ -184,7 +193,7 @@ def _report(states: States, asked: int | None) -> None:
         across = sum(len(dict(c)) > 1 for c in twins)
         warn(
             f"{len(twins)} set(s) of identical images, {across} of them across classes, such as "
-            f"{listing(name for _, name in twins[0])}. `clsgeo inspect` lists them all."
+            f"{quoted_names(name for _, name in twins[0])}. `clsgeo inspect` lists them all."
         )
 
 
@@ -194,7 +203,7 @@ def holds_states(data: Any) -> bool:
 
 def _from_states(data: Any, classes: Any, size: int | None, seed: int) -> States:
     states = data if isinstance(data, States) else States.load(data)
-    keys = list(states) if classes is None else Catalogue({k: [k] for k in states}, names=states.names).select(classes)
+    keys = list(states) if classes is None else _Catalogue({k: [k] for k in states}, names=states.names).select(classes)
     if size is None:
         return states.select(keys)
     return states.select({k: np.argsort([digest(seed, name) for name in states.files[k]])[:size] for k in keys})
@@ -202,7 +211,7 @@ def _from_states(data: Any, classes: Any, size: int | None, seed: int) -> States
 
 def extract(
     data: Any,
-    model: Any = DEFAULT_MODEL,
+    model: Any = _DEFAULT_MODEL,
     *,
     classes: Any = None,
     n_per_class: int | None = None,
@@ -233,8 +242,8 @@ def extract(
         final_norm: apply the model's final norm to every layer. By default the states are the blocks' raw outputs.
         scheduler: a Dask `Client` or address, to spread the work over its workers.
     """
-    size = None if n_per_class is None else whole("n_per_class", n_per_class, 1)
-    seed = whole("seed", seed, 0)
+    size = None if n_per_class is None else whole_number("n_per_class", n_per_class, 1)
+    seed = whole_number("seed", seed, 0)
     if holds_states(data):
         if split not in (None, "all") or final_norm:
             raise InputError("Saved states have no splits and no model. Leave out `split` and `final_norm`.")
@@ -245,24 +254,24 @@ def extract(
         pick_device(device)
     dataset = open_dataset(data, classes=classes)
     queues = dataset._queues(split, seed)
-    card, load = open_model(
+    summary, load = _open_model(
         model, revision, image_size=image_size, crop_positions=crop_positions, preprocess=preprocess
     )
     count = sum(len(queue[:size]) for queue in queues.values())
-    if 4 * count * card.depth * card.width > MAX_STATE_BYTES:
+    if 4 * count * summary.depth * summary.width > MAX_STATE_BYTES:
         raise InputError(f"The states of {count:,} images need over {MAX_STATE_BYTES // 10**9} GB. Lower n_per_class.")
-    work = _Extraction(card, load, dataset, device, scheduler)
+    work = _Extraction(summary, load, dataset, device, scheduler)
     chosen = work.sample(queues, size)
     if not any(chosen.values()):
         raise InputError(
-            f"No image could be read ({listing(f'{k}: {v}' for k, v in work.failed.items())}). Check the data."
+            f"No image could be read ({quoted_names(f'{k}: {v}' for k, v in work.failed.items())}). Check the data."
         )
     keys = {key: [work.keys[item.name] for item in items] for key, items in chosen.items()}
 
     def column(name: str, *shape: int) -> dict[str, np.ndarray]:
         return {c: np.array([work.entries[k][name] for k in keys[c]], np.float32).reshape(-1, *shape) for c in keys}
 
-    arrays = column("states", card.depth, card.width)
+    arrays = column("states", summary.depth, summary.width)
     if final_norm:
         arrays = {key: load().cpu().norm(torch.from_numpy(array)).numpy() for key, array in arrays.items()}
     has_units = any(item.unit for items in chosen.values() for item in items)
@@ -270,10 +279,10 @@ def extract(
     about = dataset._classes
     states = States(arrays, units=units, names=about.names, groups=about.groups, coarse_groups=about.coarse_groups)
     states.files, states.digests = {key: [item.name for item in items] for key, items in chosen.items()}, keys
-    states.logits = column("logits", len(card.labels)) if card.labels else None
-    states.outputs = _model_outputs(dataset, card.labels)
+    states.logits = column("logits", len(summary.labels)) if summary.labels else None
+    states.outputs = _model_outputs(dataset, summary.labels)
     states.model = str(model) if isinstance(model, str | os.PathLike) else type(model).__name__
-    states.fingerprint = card.fingerprint + ("-normed" if final_norm else "")
+    states.fingerprint = summary.fingerprint + ("-normed" if final_norm else "")
     states.skipped = dataset.skipped | work.failed
     _report(states, size)
     return states

@@ -10,8 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
-from .._errors import InputError, unknown
-from .._files import bundled
+from .._base import InputError, bundled, unknown_name
 
 
 def _split(value: Any) -> Any:
@@ -113,7 +112,9 @@ def find_notebooks(wanted: Sequence[object] = ()) -> list[Notebook]:
     known = {alias: path for path in paths for alias in (path.stem, path.stem[:2], path.stem[3:])}
     names = [Path(str(name)).stem.zfill(2) for name in wanted]
     if strangers := [name for name in names if name not in known]:
-        raise unknown("notebook", strangers[0], [*(path.stem for path in paths), *(path.stem[3:] for path in paths)])
+        raise unknown_name(
+            "notebook", strangers[0], [*(path.stem for path in paths), *(path.stem[3:] for path in paths)]
+        )
     return [_read(path) for path in dict.fromkeys([known[name] for name in names] or paths)]
 
 
@@ -125,6 +126,6 @@ def assign(notebooks: Sequence[Notebook], given: Mapping[str, Any]) -> list[dict
         taken.add("model")
     for name in given:
         if name not in taken:
-            raise InputError(f"{unknown('parameter', name, sorted(taken))} `clsgeo run --list` shows them all.")
+            raise InputError(f"{unknown_name('parameter', name, sorted(taken))} `clsgeo run --list` shows them all.")
     parsed = {name: parse(name, value) for name, value in given.items()}
     return [{name: value for name, value in parsed.items() if name in notebook.parameters} for notebook in notebooks]

@@ -4,7 +4,7 @@ from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
-from .._errors import InputError
+from ._errors import InputError
 
 
 def _lines(name: str) -> list[str]:

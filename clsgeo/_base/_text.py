@@ -11,7 +11,7 @@ import charset_normalizer
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from .._errors import InputError, unknown
+from ._errors import InputError, unknown_name
 
 Model = TypeVar("Model", bound=BaseModel)
 _MARKS = [
@@ -22,7 +22,7 @@ _MARKS = [
 ]
 
 
-def normal(text: object) -> str:
+def composed_unicode(text: object) -> str:
     """One spelling for text that looks the same: macOS stores é as two characters."""
     return unicodedata.normalize("NFC", str(text))
 
@@ -86,7 +86,7 @@ def validated(schema: type[Model], content: dict[str, Any], where: object) -> Mo
     except ValidationError as error:
         fault = error.errors()[0]
         if fault["type"] == "extra_forbidden" and len(fault["loc"]) == 1:
-            raise InputError(f"{where}: {unknown('field', fault['loc'][0], schema.model_fields)}") from None
+            raise InputError(f"{where}: {unknown_name('field', fault['loc'][0], schema.model_fields)}") from None
         field = "".join(f"{part}: " for part in fault["loc"])
         raise InputError(f"{where}: {field}{fault['msg'].removeprefix('Value error, ')}.") from None
 

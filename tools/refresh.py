@@ -8,14 +8,14 @@ from pathlib import Path
 
 import nbformat
 
-from clsgeo._batch.parameters import find_notebooks
-from clsgeo._batch.runner import execute
+from clsgeo._batch._parameters import Notebook, find_notebooks
+from clsgeo._batch._runner import execute
 
 ROOT = Path(__file__).parents[1]
 UNREPEATABLE = {"cost.csv", "tsne.csv"}  # timings, and a drawing that any rounding rearranges
 
 
-def refresh(notebook):
+def refresh(notebook: Notebook) -> None:
     executed = execute(notebook, {})
     executed.metadata = {"kernelspec": executed.metadata.kernelspec}
     for number, cell in enumerate(executed.cells):

@@ -14,11 +14,10 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
-from .._errors import InputError
-from .._progress import MARK
-from .export import notebook_html
-from .output import Output
-from .parameters import Notebook
+from .._base import MARK, InputError
+from ._export import notebook_html
+from ._output import Output
+from ._parameters import Notebook
 
 
 class NotebookFailed(InputError):

@@ -11,17 +11,14 @@ from typing import Annotated, Any, NamedTuple
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field
 
-from .._errors import InputError
-from .._extract import holds_states
-from .._files import code_digest, digest, file_digest
-from ..backbones._locate import folder_of, locate
-from ..data import open_dataset
-from ..data._manifest import Labels
-from ..data._text import local_path, read_yaml, validated
-from .output import Output, csv_bytes
-from .parameters import Notebook, assign, find_notebooks
-from .report import Entry, read_record, write_index
-from .runner import run_notebook
+from .._base import InputError, code_digest, digest, file_digest, local_path, read_yaml, validated
+from .._states import holds_states
+from ..backbones import _find_checkpoint, _folder_of
+from ..data import _Labels, open_dataset
+from ._output import Output, csv_bytes
+from ._parameters import Notebook, assign, find_notebooks
+from ._report import Entry, read_record, write_index
+from ._runner import run_notebook
 
 VERSION = 1
 _PATHS = ("data", "model", "models", "preprocess", "queries", "source", "extends", "path")
@@ -31,7 +28,7 @@ class _File(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     version: int = Field(VERSION, le=VERSION)
-    notebooks: Labels = ["04"]
+    notebooks: _Labels = ["04"]
     parameters: dict[str, Any] = {}
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
     runs: list[dict[str, Any]] = Field([{}], min_length=1)
@@ -100,10 +97,10 @@ def _key(job: _Job) -> str:
         saved = holds_states(data)
         inputs.append(file_digest(Path(data)) if saved else open_dataset(data, classes=values["classes"])._stamp())
         for model in [] if saved else values.get("models") or [values["model"]]:
-            inputs.append(locate(model, values.get("revision")).digest())
+            inputs.append(_find_checkpoint(model, values.get("revision")).digest())
     if isinstance(values.get("preprocess"), str):
         inputs += map(
-            file_digest, sorted(folder_of(values["preprocess"], weights=False).glob("*processor_config.json"))
+            file_digest, sorted(_folder_of(values["preprocess"], weights=False).glob("*processor_config.json"))
         )
     if values.get("queries"):
         inputs.append(open_dataset(values["queries"])._stamp())

@@ -8,10 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _stored
-from ._errors import InputError
-from ._files import digest, write_atomically
-from ._stored import PathLike
+from .._base import InputError, PathLike, digest, stored, write_atomically
 
 SUFFIXES = (".npz", ".safetensors")
 _BY_IMAGE = ("files", "units", "digests")
@@ -60,7 +57,7 @@ def as_array(values: Any, what: str) -> np.ndarray:
     return array
 
 
-def checked(states: Any, *, least_images: int = 0, least_classes: int = 1) -> dict[str, np.ndarray]:
+def class_arrays(states: Any, *, least_images: int = 0, least_classes: int = 1) -> dict[str, np.ndarray]:
     """Any mapping of class to states, as arrays of one depth and width."""
     if not isinstance(states, Mapping):
         raise InputError(
@@ -126,7 +123,7 @@ class States(Mapping[str, np.ndarray]):
         groups: Mapping[str, Sequence[str]] | None = None,
         coarse_groups: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        self._arrays = {key: array.astype(np.float32, copy=False) for key, array in checked(arrays).items()}
+        self._arrays = {key: array.astype(np.float32, copy=False) for key, array in class_arrays(arrays).items()}
         self.files = {key: [f"{key}/{i}" for i in range(len(array))] for key, array in self._arrays.items()}
         self.units = None if units is None else {str(key): [str(u) for u in ids] for key, ids in units.items()}
         for key, array in self._arrays.items():
@@ -211,10 +208,10 @@ class States(Mapping[str, np.ndarray]):
         if suffix not in SUFFIXES:
             raise InputError(f"Cannot save states as {path}. End the name with .safetensors or .npz.")
         if suffix == ".safetensors":
-            return _stored.write(path, "states", self._arrays | logits, about)
+            return stored.write(path, "states", self._arrays | logits, about)
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:  # np.savez would take a class named "file" for its argument
-            for name, array in (self._arrays | logits | {"__clsgeo__": _stored.describe("states", about)}).items():
+            for name, array in (self._arrays | logits | {"__clsgeo__": stored.describe("states", about)}).items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array)
         write_atomically(Path(path).expanduser(), buffer.getvalue())
@@ -230,10 +227,10 @@ class States(Mapping[str, np.ndarray]):
                 raise InputError(f"Cannot read {path} ({error}). Save plain arrays with np.savez.") from error
             description = str(arrays.pop("__clsgeo__", "")) or None
         else:
-            arrays, description = _stored.read_raw(path)
+            arrays, description = stored.read_raw(path)
         if description is None:
             return cls(dict(sorted(arrays.items())))
-        about = _stored.check(path, "states", description)
+        about = stored.check(path, "states", description)
         states = cls({key: arrays[key] for key in about["classes"]})
         for field in _ABOUT:
             setattr(states, field, about[field])

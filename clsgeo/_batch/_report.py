@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from .export import page
-from .output import Output
+from ._export import page
+from ._output import Output
 
 
 class Entry(NamedTuple):

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ._errors import warn
-from ._states import States
-from .data import Dataset
+from .._base import warn
+from ..data import Dataset
+from ._container import States
 
 
 def _without(test: States, train: States) -> States:

@@ -1,0 +1,9 @@
+from ._output import Output as Output
+from ._output import csv_bytes as csv_bytes
+from ._parameters import assign as assign
+from ._parameters import find_notebooks as find_notebooks
+from ._parameters import parse as parse
+from ._report import Entry as Entry
+from ._report import write_index as write_index
+from ._runner import run_notebook as run_notebook
+from ._sweep import sweep as sweep
