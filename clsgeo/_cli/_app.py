@@ -88,9 +88,9 @@ def inspect(
     ] = None,
 ) -> None:
     """Show classes, counts, splits, skipped files and duplicates, without loading a model."""
-    from . import _commands
+    from . import _inspect
 
-    _commands.inspect(data, classes, decode)
+    _inspect.inspect(data, classes, decode)
 
 
 @app.command()
