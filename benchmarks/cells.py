@@ -4,12 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-import torch
 
 import clsgeo
-from clsgeo.rkhs._samples import Pair, Sample
+from clsgeo.rkhs import _reference as literal
 
-from . import literal
 from .common import Row, peak_gigabytes, product_rate, synthetic_states, timed
 
 THETAS = (0.90, 0.95, 0.97, 0.99)
@@ -23,19 +21,17 @@ def _least_flops(rank: float, n_bootstrap: int | None, n: int = 1400, d: int = 7
 def measure() -> Iterator[Row]:
     states = synthetic_states(11, 700, 12)
     names = list(states)[:2]
-    pair = Pair(*(Sample(name, torch.zeros(1, 700, 1)) for name in names))
-    resamples = [(np.repeat(range(700), c[:700]), np.repeat(range(700), c[700:])) for c in pair.counts(100, 0).T[1:]]
     rank = literal.fit_pca(np.vstack([states[name][:, 0] for name in names]), THETAS[-1])[1].shape[1]
     # A literal cell before, between and after the studies, so that a change in the machine's speed hits both sides.
     slow, fast, rates = [], {}, []
     for layer, n_bootstrap in enumerate([100, None, 0]):
-        x, y = (states[name][:, layer] for name in names)
-        slow.append(timed(partial(literal.cell, x, y, "rbf_mixture", THETAS, 5, resamples)))
+        one_cell = {name: states[name][:, [layer]] for name in names}
+        slow.append(timed(partial(literal.algorithm_1, one_cell, thetas=THETAS)))
         rates.append(product_rate())
         if n_bootstrap != 0:
             fast[n_bootstrap] = timed(partial(clsgeo.separability, states, n_bootstrap=n_bootstrap))
     ours = fast[100][1].groupby("layer").first().mmd2
-    np.testing.assert_allclose(ours[:3], [cell["mmd2"] for _, cell in slow], rtol=1e-3)
+    np.testing.assert_allclose(ours[:3], [cell["mmd2"] for _, [cell] in slow], rtol=1e-3)
     baseline, rate = np.mean([seconds for seconds, _ in slow]), np.mean(rates)
     yield {"path": "literal, B = 100", "seconds_a_cell": baseline, "seconds_660_cells": 660 * baseline, "speedup": 1}
     for n_bootstrap, (seconds, table) in fast.items():

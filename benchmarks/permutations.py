@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 import clsgeo
+from clsgeo.rkhs import _reference as literal
 
-from . import literal
 from .common import Row, synthetic_states, timed
 
 ENVIRONMENT = Path("build/peers")
@@ -37,9 +37,7 @@ def measure() -> Iterator[Row]:
     states = synthetic_states(2, 700, 1)
     seconds, table = timed(lambda: clsgeo.separability(states, kernel="rbf_shared", n_permutations=1000), 5)
     x, y = (values[:, 0] for values in states.values())
-    xx, yy, xy = (
-        literal.gram(a.astype(float), b.astype(float), "rbf", table.sigma[0]) for a, b in [(x, x), (y, y), (x, y)]
-    )
+    xx, yy, xy = literal.gram_matrices(x.astype(float), y.astype(float), "rbf_shared", table.sigma[0])
     yield {
         "library": "clsgeo",
         "seconds": seconds,

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 import clsgeo
+from clsgeo.rkhs import _reference as literal
 
-from . import literal
 from .common import Row, peak_gigabytes, product_rate, synthetic_states, timed
 
 

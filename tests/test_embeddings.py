@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import clsgeo
-from benchmarks import literal
 from clsgeo import DataWarning, InputError
 from clsgeo._studies import _embeddings
+from clsgeo.rkhs import _reference as literal
 
 from .conftest import gaussians, save_tiny_vit
 from .test_separability import REFERENCE, reference_samples
@@ -47,7 +47,7 @@ def test_several_thetas_pick_one_of_them_for_each_query():
     for theta in (0.5, 0.6, 0.7):
         mean, axes = literal.fit_pca(x, theta)
         points = (x - mean) @ axes
-        grams.append(literal.gram((z - mean) @ axes, points, "rbf", literal.median_distance(points)))
+        grams.append(literal.gram((z - mean) @ axes, points, "rbf_shared", literal.median_distance(points)))
     means = np.mean(grams, 2)
     expected = means[(means / np.std(grams, 2)).argmax(0), range(len(z))]
     scores = ClassEmbeddings(STATES, theta=[0.5, 0.6, 0.7], n_scales=1).score(QUERIES)

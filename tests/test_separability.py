@@ -10,17 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import ortho_group
 
-from benchmarks import literal
 from clsgeo import InputError, States, rkhs
 from clsgeo._studies import _separability
 from clsgeo.rkhs import _cells, _mmd
+from clsgeo.rkhs import _reference as literal
 from clsgeo.rkhs._samples import Pair, Sample
 
 from .conftest import gaussians
 
 separability = partial(_separability.separability, device="cpu")
 KERNELS = _separability.KERNELS
-THETAS = (0.90, 0.95, 0.97, 0.99)
 close = partial(pytest.approx, rel=1e-3, abs=1e-6)
 # Computed in float64 by the KME author's code: masonfaldet/CLS-Hidden-Geometry, commit df5b315.
 REFERENCE = json.loads((Path(__file__).parent / "data" / "mmd_values.json").read_text())
@@ -37,10 +36,10 @@ def pair_of(x, y, units=(None, None), names="ab"):
     return Pair(*(Sample(name, torch.tensor(z)[None], u) for name, z, u in zip(names, (x, y), units, strict=True)))
 
 
-def resamples(x, y, n_bootstrap=100, names="ab"):
-    """The library's resamples, as the index lists that the literal form takes."""
-    counts = pair_of(x, y, names=names).counts(n_bootstrap, 0)[:, 1:].T
-    return [(np.repeat(range(len(x)), c[: len(x)]), np.repeat(range(len(y)), c[len(x) :])) for c in counts]
+def literal_statistics(x, y, kernel, sigmas, of_x, of_y):
+    """η and Q of Eq. 16, over the given resamples."""
+    grams = [literal.gram_matrices(x, y, kernel, sigma) for sigma in sigmas]
+    return [literal.mmd2(*g) for g in grams], np.atleast_2d(np.cov([literal.bootstrap(*g, of_x, of_y) for g in grams]))
 
 
 @pytest.mark.parametrize("case", REFERENCE)
@@ -61,14 +60,14 @@ def test_reference_values(case):
 
 
 @pytest.mark.parametrize("kernel", ["rbf_mixture", "laplace_mixture", "cosine"])
-@pytest.mark.parametrize(("sizes", "width"), [((45, 30), 20), ((12, 17), 64)])
+@pytest.mark.parametrize(("sizes", "width"), [((45, 30), 20), ((12, 17, 8), 64)])
 def test_tuned_cell_is_the_literal_one(kernel, sizes, width, monkeypatch):
     monkeypatch.setattr(_mmd, "CPU_TILE", 16)
     states = gaussians(sizes, width=width, shift=0.15)
     states["a"][:4] = states["a"][0]  # copies must not count towards the median
-    for row in separability(states, kernel=kernel, cosine_pca=True).itertuples():
-        x, y = (states[name][:, row.layer - 1] for name in "ab")
-        expected = literal.cell(x, y, kernel, THETAS, 1 if kernel == "cosine" else 5, resamples(x, y))
+    rows = separability(states, kernel=kernel, cosine_pca=True).itertuples()
+    for row, expected in zip(rows, rkhs.algorithm_1(states, kernel=kernel), strict=True):
+        assert (row.layer, row.class_a, row.class_b) == (expected["layer"], expected["class_a"], expected["class_b"])
         assert (row.theta, row.rank) == (expected["theta"], expected["rank"])
         assert (row.mmd2, row.snr) == close((expected["mmd2"], expected["snr"]))
         assert row.weights == pytest.approx(expected["weights"], abs=1e-3)
@@ -84,7 +83,8 @@ def test_untuned_cell_is_the_literal_one(kernel, n_permutations, monkeypatch):
     for row in separability(states, kernel=kernel, n_permutations=n_permutations).itertuples():
         layer = {name: x[:, row.layer - 1].astype(float) for name, x in states.items()}
         x, y, sigma = layer[row.class_a], layer[row.class_b], literal.median_distance(np.vstack(list(layer.values())))
-        eta, q = literal.statistics(x, y, kernel, [sigma], resamples(x, y, names=(row.class_a, row.class_b)))
+        draws = (literal.resample(name, len(layer[name]), 100, 0) for name in (row.class_a, row.class_b))
+        eta, q = literal_statistics(x, y, kernel, [sigma], *draws)
         assert (row.mmd2, row.snr) == close((eta[0], eta[0] / np.sqrt(q[0, 0])))
 
 
@@ -101,8 +101,8 @@ def test_closed_form_is_the_limit_of_the_bootstrap(kernel, monkeypatch):
 def test_closed_form_is_exact_over_all_resamples():
     x, y = (z[:, 0].astype(float) for z in gaussians((3, 4)).values())
     everything = [(np.array(i), np.array(j)) for i in np.ndindex(3, 3, 3) for j in np.ndindex(4, 4, 4, 4)]
-    sigmas = literal.bandwidths(literal.median_distance(np.vstack([x, y])), 3)
-    q = literal.statistics(x, y, "rbf_mixture", sigmas, everything)[1] * (1 - 1 / len(everything))
+    sigmas = literal.bandwidths(literal.median_distance(np.vstack([x, y])), 3, "rbf_mixture")
+    q = literal_statistics(x, y, "rbf_mixture", sigmas, *zip(*everything, strict=True))[1] * (1 - 1 / len(everything))
     np.testing.assert_allclose(rkhs.kernel_statistics(x, y, n_scales=3, n_bootstrap=None)[1], q, rtol=1e-8)
 
 
@@ -176,7 +176,7 @@ def test_permutations_are_literal(units, monkeypatch):
     pair = pair_of(x, y, (list("ppqrrrsst"), list("stuuvww")) if units else (None, None))
     distances = _mmd.Distances(pair).add(pair.x)
     permuted = _mmd.permuted_mmd2(distances, lambda d2: torch.exp(-d2 / 8)[:, None], 10, 0)[0]
-    k, apart = literal.gram(*[np.vstack([x, y])] * 2, "rbf", 2), pair.units[:, None] != pair.units
+    k, apart = literal.gram(*[np.vstack([x, y])] * 2, "rbf_shared", 2), pair.units[:, None] != pair.units
     for value, a in zip(permuted, pair.permutations(10, 0), strict=True):
         xx, xy, yy = (k[np.outer(i, j) & apart].mean() for i, j in [(a, a), (a, ~a), (~a, ~a)])
         assert value == pytest.approx(xx + yy - 2 * xy)

@@ -14,6 +14,7 @@ from ._kernels import unit_vectors as _unit_vectors
 from ._mmd import mmd2
 from ._pca import check_theta as _check_theta
 from ._pca import pca, retained_rank
+from ._reference import algorithm_1
 from ._samples import Pair as _Pair
 from ._samples import Sample as _Sample
 from ._samples import draw_counts as _draw_counts
@@ -23,6 +24,7 @@ from ._selection import ascend_weights, best_weights, kernel_statistics, snr
 from ._selection import check_scales as _check_scales
 
 __all__ = [
+    "algorithm_1",
     "ascend_weights",
     "best_weights",
     "cosine_kernel",
