@@ -15,7 +15,7 @@ from torch import nn
 
 from .._base import InputError, Store, digest, file_digest, whole_number
 from ._backbone import Backbone
-from ._locate import DEFAULT_MODEL, Checkpoint, folder_of, locate, processor_folder
+from ._locate import DEFAULT_MODEL, PINNED, Checkpoint, folder_of, locate, processor_folder
 from ._preprocess import HOW_TO_GIVE, as_function, behaviour
 
 
@@ -50,11 +50,13 @@ def _wrapped(module: Any, image_size: int | None, crop_positions: bool) -> tuple
 
 
 def _processor(folder: Path | None, name: object) -> Any:
-    if folder is None or (place := processor_folder(folder)) is None:
-        raise InputError(f"{name} does not say how to preprocess images. {HOW_TO_GIVE}")
-    from ._transformers import load_processor
+    from ._transformers import default_processor, load_processor
 
-    return load_processor(place)
+    if folder and (place := processor_folder(folder)):
+        return load_processor(place)
+    if folder and folder.name == PINNED[DEFAULT_MODEL]:  # cached without that file, and the Hub is out of reach
+        return default_processor()
+    raise InputError(f"{name} does not say how to preprocess images. {HOW_TO_GIVE}")
 
 
 def load_backbone(

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ PINNED = {
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
 }
 _CONFIGS = ["config.json", "preprocessor_config.json", "processor_config.json"]
+_ADAPTER = "adapter_config.json"
 _WEIGHTS = [
     ["model*.safetensors", "model.safetensors.index.json"],
     ["pytorch_model*.bin", "pytorch_model.bin.index.json"],
@@ -59,29 +61,45 @@ def folder_of(name: str, revision: str | None = None, *, weights: bool = True) -
         raise InputError(
             f"There is no model folder {name!r}. Check the path, or give a Hub id such as {DEFAULT_MODEL}."
         )
+    return _download(name, revision or PINNED.get(name), weights)
+
+
+def cached_folder(name: str, revision: str | None = None) -> Path | None:
+    """What is on disk of a Hub repository, whole or not."""
+    from huggingface_hub import try_to_load_from_cache
+
+    config = try_to_load_from_cache(name, "config.json", revision=revision)
+    return Path(config).parent if isinstance(config, str) else None
+
+
+def _download(name: str, revision: str | None, weights: bool) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
     if os.environ.get("CLSGEO_PROGRESS") == "0":
         disable_progress_bars()
-    revision = revision or PINNED.get(name)
-    pinned = bool(re.fullmatch("[0-9a-f]{40}", revision or ""))  # a commit never changes: no need to ask the Hub
-    failure: Exception | None = None
-    for offline in [True, False] if pinned else [False]:
-        for patterns in _WEIGHTS if weights else [[]]:
-            try:
-                found = snapshot_download(
-                    name, revision=revision, allow_patterns=_CONFIGS + patterns, local_files_only=offline
-                )
-            except Exception as error:  # the client's transport errors share no base class
-                failure = error
-                break
-            if not weights or _has_weights(Path(found)):
-                return Path(found)
-    raise InputError(
-        f"The model {name!r} is not a local folder, is not cached, and could not be downloaded. Check the name and the "
-        f"network; or run `hf download {name} --local-dir FOLDER` on another machine and give model=FOLDER."
-    ) from failure
+
+    def snapshot(offline: bool) -> Path:
+        for patterns in [*_WEIGHTS, [_ADAPTER]] if weights else [_CONFIGS]:
+            wanted = _CONFIGS + patterns
+            folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted, local_files_only=offline))
+            if not weights or any(folder.glob(patterns[0])):
+                return folder
+        raise FileNotFoundError(f"{name} has no PyTorch weights")
+
+    if re.fullmatch("[0-9a-f]{40}", revision or ""):  # a commit never changes, but other programs fetch only a part
+        with suppress(OSError):
+            if processor_folder(folder := snapshot(offline=True)):
+                return folder
+    try:
+        return snapshot(offline=False)
+    except Exception as error:  # the client's transport errors share no base class
+        if (part := cached_folder(name, revision)) and (_has_weights(part) or not weights):
+            return part
+        raise InputError(
+            f"The model {name!r} is not a local folder, is not cached, and could not be downloaded. Check the name and "
+            f"the network; or run `hf download {name} --local-dir FOLDER` on another machine and give model=FOLDER."
+        ) from error
 
 
 def locate(name: str, revision: str | None) -> Checkpoint:
