@@ -16,9 +16,7 @@ import torch
 from .._base import (
     InputError,
     Store,
-    announce,
     digest,
-    flops_per_second,
     imagenet,
     on_dask,
     on_threads,
@@ -135,10 +133,6 @@ class _Extraction:
         if self.scheduler:
             results = on_dask(_encode, encoder, tasks, self.scheduler)
         else:
-            flops = (
-                len(keys) * summary.depth * summary.tokens * summary.width * (24 * summary.width + 4 * summary.tokens)
-            )
-            announce(f"Extracting {len(keys):,} images", 1.15 * flops / flops_per_second(device))
             results = on_threads(partial(_encode, encoder), tasks, device)
         with progress(len(keys), "extracting", "image") as bar:
             for result in results:
