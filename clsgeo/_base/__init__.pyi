@@ -1,6 +1,7 @@
 from . import cache as cache
 from . import imagenet as imagenet
 from . import stored as stored
+from ._devices import native_bfloat16 as native_bfloat16
 from ._devices import pick_device as pick_device
 from ._errors import DataWarning as DataWarning
 from ._errors import InputError as InputError

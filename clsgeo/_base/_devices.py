@@ -1,8 +1,8 @@
-"""Choosing a torch device."""
+"""Choosing a torch device, and the precision of its arithmetic."""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -29,15 +29,38 @@ def pick_device(device: str | torch.device, *, statistics: bool = False) -> torc
     return chosen
 
 
+def native_bfloat16(device: torch.device) -> bool:
+    """Whether the device multiplies in bfloat16 itself. Emulation is slower than float32."""
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+    if device.type != "cpu" or torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return False
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.cpu._is_avx512_bf16_supported()  # type: ignore[attr-defined,unused-ignore]  # older releases
+
+
+def _restore(switch: Any, precision: str) -> None:
+    """A switch reads the same whether it was set or inherits. Let it go on inheriting where that fits."""
+    switch.fp32_precision = "none"
+    if switch.fp32_precision != precision:
+        switch.fp32_precision = precision
+
+
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
-    """Turn TF32 off: its 10-bit mantissa ruins distances taken by matrix product."""
-    switches: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn] if device.type == "cuda" else []
-    before = [switch.allow_tf32 for switch in switches]
-    try:
-        for switch in switches:
-            switch.allow_tf32 = False
+    """Make float32 mean float32: the 10-bit mantissa of TF32 ruins distances taken by matrix product."""
+    backends: Any = torch.backends
+    with ExitStack() as undo:
+        if hasattr(backends, "fp32_precision"):  # once anything has set this, reading allow_tf32 raises
+            on_cuda = [backends.cuda.matmul, backends.cudnn.conv] if device.type == "cuda" else []
+            for switch in [backends.mkldnn.matmul, backends.mkldnn.conv, *on_cuda]:
+                if switch.fp32_precision not in ("ieee", "none"):
+                    undo.callback(_restore, switch, switch.fp32_precision)
+                    switch.fp32_precision = "ieee"
+        elif device.type == "cuda":
+            for switch in (backends.cuda.matmul, backends.cudnn):
+                undo.callback(setattr, switch, "allow_tf32", switch.allow_tf32)
+                switch.allow_tf32 = False
         yield
-    finally:
-        for switch, allowed in zip(switches, before, strict=True):
-            switch.allow_tf32 = allowed
