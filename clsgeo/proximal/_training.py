@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from .._base import InputError, digest, pick_device, progress, stored, unknown_name, whole_number
+from .._base import InputError, digest, native_bfloat16, pick_device, progress, stored, unknown_name, whole_number
 from ._layer import ProximalLayer
 
 ORDERS = ("shuffled", "sorted", "single")
@@ -112,11 +112,7 @@ class _Checkpoint:
 
 def _step(model: nn.Module, optimiser: torch.optim.AdamW, x: Tensor, y: Tensor, step: int) -> float:
     try:
-        with (
-            torch.autocast("cuda", torch.bfloat16)
-            if x.is_cuda and torch.cuda.is_bf16_supported()
-            else torch.enable_grad()
-        ):
+        with torch.autocast("cuda", torch.bfloat16) if x.is_cuda and native_bfloat16(x.device) else torch.enable_grad():
             loss = nn.functional.cross_entropy(model(x), y)
         if not loss.isfinite():
             raise InputError(
