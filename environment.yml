@@ -6,7 +6,7 @@ channels:
 dependencies:
   - python>=3.11
   - pip
-  - charset-normalizer
+  - chardet
   - distributed
   - filelock
   - huggingface_hub

@@ -6,7 +6,7 @@ import zipfile
 import openpyxl
 import pytest
 
-from clsgeo import InputError
+from clsgeo import DataWarning, InputError
 from clsgeo._base import imagenet
 from clsgeo.data import _archives, _manifest, open_dataset
 from clsgeo.data._classes import choose_classes
@@ -104,6 +104,13 @@ def test_tables_however_saved(folder, separator, encoding):
     assert data.counts() == EXPECTED and [item.unit for item in data._items] == ["p1", "p1", "p2", "p3"]
 
 
+@pytest.mark.parametrize(("label", "encoding"), [("кот", "1251"), ("größe", "1252"), ("γάτα", "1253")])
+def test_a_guessed_encoding_is_named(folder, label, encoding):
+    with pytest.warns(DataWarning, match="t.csv was read as .*, which is a guess"):
+        data = open_dataset(write(folder / "t.csv", f"path,label\ncat/0.png,{label}\n\x1a", f"cp{encoding}"))
+    assert data.classes == [label]
+
+
 def test_a_split_however_typed(folder):
     table = write(folder / "t.csv", "path,label,split\ncat/0.png,a,Train.\ncat/1.png,a,ｔｒａｉｎ\ncat/2.png,a,Valid")
     assert (open_dataset(table).counts(), open_dataset(table).splits) == ({"a": 2}, ["train", "val"])
@@ -158,6 +165,7 @@ def test_manifests_extend_merge_alias_and_group(folder, tmp_path):
         ("source: images\nversion: 2", "newer clsgeo"),
         ("source: images\nunit: 'patient(\\d+)'", "does not match 'cat/0.png'"),
         ("source: https://example.org/a.zip", "needs its sha256"),
+        ("source: images\nunit: '(a'", "unit: .*regular expression"),
         ("source: nowhere", "does not exist"),
         ("extends: m.yaml", "circle"),
         ("extends: scene15", "figshare"),
@@ -167,6 +175,14 @@ def test_manifests_extend_merge_alias_and_group(folder, tmp_path):
 def test_bad_manifests(folder, tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         open_dataset(write(tmp_path / "m.yaml", text))
+
+
+def test_timm_keeps_its_word_lists_where_we_read_them():
+    from timm.data import ImageNetInfo
+
+    info = ImageNetInfo("imagenet-1k")
+    assert imagenet.synsets() == info.label_names(), "timm moved data/_info: see _base/imagenet.py"
+    assert ", ".join(imagenet.lemmas()["n01558993"]) == info.index_to_description(15)
 
 
 def test_imagenet_names(tmp_path):

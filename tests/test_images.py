@@ -68,7 +68,7 @@ def test_deep_colour(white):
     row = b"\0" + (np.array([0, 0.2, 0.8]) * white).astype(">u2").tobytes()
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0))
     png = b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(row)) + chunk(b"IEND", b"")
-    assert pixels(png)[0, 0].tolist() == [0, 51, 204]
+    assert pixels(png)[0, 0].tolist() == [0, 51, 204], "Pillow's tiles have changed: see _deep_colour"
 
 
 def test_unreadable_images_say_why(monkeypatch):

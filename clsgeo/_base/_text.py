@@ -1,25 +1,18 @@
 """Text and YAML files, however they were saved."""
 
-import codecs
 import re
 import unicodedata
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, TypeVar
 
-import charset_normalizer
+import chardet
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from ._errors import InputError, unknown_name
+from ._errors import InputError, unknown_name, warn
 
 Model = TypeVar("Model", bound=BaseModel)
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 
 
 def composed_unicode(text: object) -> str:
@@ -28,17 +21,13 @@ def composed_unicode(text: object) -> str:
 
 
 def read_text(path: Path) -> str:
-    raw = path.read_bytes()
-    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in raw[:64]:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    try:
-        text = raw.decode(encoding)
-    except UnicodeDecodeError:
-        # Western text has accented letters one or two at a time. Longer runs mean another script.
-        guess = charset_normalizer.from_bytes(raw).best() if re.search(rb"[\x80-\xff]{3}", raw) else None
-        text = str(guess) if guess else raw.decode("cp1252", errors="replace")
-    return re.sub(r"\r\n?", "\n", text).lstrip("\ufeff").rstrip("\x1a")
+    raw = path.read_bytes().removesuffix(b"\x1a")  # DOS ends a file so
+    encoding = chardet.detect(raw, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(raw) + 1)["encoding"]
+    if encoding is None:
+        raise InputError(f"{path} is not text. Save it as UTF-8.")
+    if not encoding.lower().startswith(("ascii", "utf")):
+        warn(f"{path.name} was read as {encoding}, which is a guess. If its names look wrong, save it as UTF-8.")
+    return re.sub(r"\r\n?", "\n", raw.decode(encoding, errors="replace")).lstrip("\ufeff").rstrip("\x1a")
 
 
 class _TextLoader(yaml.SafeLoader):

@@ -1,4 +1,7 @@
-"""ImageNet-1k classes by index, synset id or name. The word lists are timm's, read without importing it."""
+"""ImageNet-1k classes by index, synset id or name.
+
+The word lists are private files of timm's. Its public `ImageNetInfo` would import torch, which listing data must not.
+"""
 
 from functools import cache
 from importlib.metadata import distribution

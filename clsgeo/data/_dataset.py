@@ -51,20 +51,19 @@ class Dataset:
         """One image as 8-bit RGB, by the name that `States.files` gives it."""
         if file not in self._by_name:
             raise InputError(f"This data has no image named {file!r}. Use a name from States.files.")
-        return decode(self._by_name[file].read(), self._intensity_range)
+        return self._decoded(self._by_name[file])
 
     def select(self, files: Mapping[str, Iterable[str]]) -> "Dataset":
         """Only these files of each class, with no splits."""
         wanted = {(key, name) for key, names in files.items() for name in names}
         items = [replace(item, split=None) for item in self._items if (item.label, item.name) in wanted]
-        labels = {key: self._classes.labels[key] for key in files}
-        return replace(self, _items=items, _classes=replace(self._classes, labels=labels), skipped={})
+        return replace(self._with(files), _items=items, skipped={})
 
     def map(self, change: Callable[[Image.Image], Image.Image]) -> "Dataset":
         """The same images after `change`, such as a blur."""
 
         def read(item: Item) -> bytes:
-            return encode(change(decode(item.read(), self._intensity_range)))
+            return encode(change(self._decoded(item)))
 
         return replace(self, _items=[replace(item, read=partial(read, item)) for item in self._items])
 
@@ -73,7 +72,7 @@ class Dataset:
         unreadable, by_pixels = {}, defaultdict(list)
         for item in self._items:
             try:
-                image = decode(item.read(), self._intensity_range)
+                image = self._decoded(item)
                 by_pixels[image.size, hashlib.sha256(image.tobytes()).digest()].append(item.name)
             except UnreadableImage as error:
                 unreadable[item.name] = str(error)
@@ -81,6 +80,14 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"<Dataset: {len(self._items)} images, {len(self.classes)} classes, splits {self.splits}>"
+
+    def _decoded(self, item: Item) -> Image.Image:
+        return decode(item.read(), self._intensity_range)
+
+    def _with(self, keys: Iterable[str]) -> "Dataset":
+        """Only these classes, in this order."""
+        classes = replace(self._classes, labels={key: self._classes.labels[key] for key in keys})
+        return replace(self, _items=[item for item in self._items if item.label in classes.labels], _classes=classes)
 
     def _stamp(self) -> str:
         """A hash that changes when any image or anything said of it does, without reading the images."""

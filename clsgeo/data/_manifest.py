@@ -51,7 +51,7 @@ class Manifest(BaseModel):
     groups: dict[str, Labels] = {}
     coarse_groups: dict[str, Labels] = {}
     outputs: dict[str, Labels] = {}
-    unit: str | None = None
+    unit: re.Pattern[str] | None = None
     intensity_range: tuple[float, float] | None = None
 
     @field_validator("version")
@@ -67,15 +67,6 @@ class Manifest(BaseModel):
         if isinstance(source, str | Path):
             return {"url" if re.match("https?://", str(source)) else "path": str(source)}
         return source
-
-    @field_validator("unit")
-    @classmethod
-    def _is_a_pattern(cls, unit: str | None) -> str | None:
-        try:
-            re.compile(unit or "")
-        except re.error as error:
-            raise ValueError(f"not a regular expression ({error})") from error
-        return unit
 
     @field_validator("intensity_range")
     @classmethod

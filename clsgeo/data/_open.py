@@ -79,9 +79,9 @@ def _with_splits(items: list[Item], rules: dict[str, str]) -> list[Item]:
     return taken or items  # a local copy with no split folders is used whole
 
 
-def _with_unit(item: Item, pattern: str) -> Item:
-    if (match := re.search(pattern, item.name)) is None:
-        raise InputError(f"The manifest's unit rule {pattern!r} does not match {item.name!r}. Widen it.")
+def _with_unit(item: Item, pattern: re.Pattern[str]) -> Item:
+    if (match := pattern.search(item.name)) is None:
+        raise InputError(f"The manifest's unit rule {pattern.pattern!r} does not match {item.name!r}. Widen it.")
     return replace(item, unit="/".join(filter(None, match.groups())) or match.group())
 
 
@@ -92,11 +92,9 @@ def open_dataset(data: Any, *, classes: Any = None) -> Dataset:
     list of unlabelled images. `classes` picks classes and their order: a list, or `"a,b,c"`.
     """
     if isinstance(data, Dataset):
-        if classes is None:
-            return data
-        keys = Catalogue(data._classes.labels, names=data.names).select(classes)
-        chosen = replace(data._classes, labels={key: data._classes.labels[key] for key in keys})
-        return replace(data, _items=[item for item in data._items if item.label in chosen.labels], _classes=chosen)
+        return (
+            data if classes is None else data._with(Catalogue(data._classes.labels, names=data.names).select(classes))
+        )
     chain = [Manifest()] if isinstance(data, list | tuple) else manifests_of(data)
     manifest = _manifest.merged(chain)
     source = _folders.from_list(data) if isinstance(data, list | tuple) else _open_source(manifest)
