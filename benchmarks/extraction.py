@@ -15,8 +15,8 @@ from PIL import Image
 
 import clsgeo
 from clsgeo._base._devices import pick_device
-from clsgeo.backbones._load import open_model
 from clsgeo.backbones._locate import DEFAULT_MODEL, folder_of
+from clsgeo.backbones._summary import open_model
 
 from .common import Row, product_rate, timed
 
@@ -46,7 +46,7 @@ def measure() -> Iterator[Row]:
                 states.append(torch.stack([layer[:, 0] for layer in hidden[1:]], 1).cpu().numpy())
             return np.concatenate(states)
 
-        opened = open_model(DEFAULT_MODEL, None)
+        opened = open_model(DEFAULT_MODEL, None, image_size=None, crop_positions=False, preprocess=None)
         opened[1]()
 
         def ours() -> np.ndarray:

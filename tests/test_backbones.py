@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 import transformers as hf
 from PIL import Image
 
-from clsgeo import InputError, extract
+from clsgeo import DataWarning, InputError, extract
 from clsgeo.backbones import load_backbone
 from clsgeo.backbones._backbone import leading_tokens
 
@@ -99,6 +100,7 @@ def test_timm(architecture, options, image_size, folder):
 
 @pytest.mark.parametrize("name", ["ViTModel", "DeiTModel", "Dinov2WithRegistersModel", "CLIPVisionModel", "timm"])
 @pytest.mark.parametrize(("side", "first"), [(16, 1), (19, 1), (24, 0), (32, 0)])
+@pytest.mark.filterwarnings("ignore:preprocess= overrides")
 def test_cropped_positions_are_those_of_the_middle_of_a_full_image(name, side, first):
     if name == "timm":
         model = timm.create_model("test_vit", depth=1, img_size=32, patch_size=8, reg_tokens=2)
@@ -139,6 +141,24 @@ def test_onednn_gives_torchs_own_block(qkv_bias, dtype, monkeypatch):
     with torch.no_grad(), torch.profiler.profile(acc_events=True) as profile:
         assert_close(backbone.block(1, tokens), expected)
     assert any("mkldnn::_linear" in event.name for event in profile.events()) == (dtype == torch.float32)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "options"),
+    [
+        ("vit_base_patch16_18x2_224", {"init_values": 0.5}),
+        ("vit_base_patch16_rpn_224", {"class_token": True}),
+        ("vit_tiny_patch16_224", {"qk_norm": True}),
+        ("vit_tiny_patch16_224", {"norm_layer": "rmsnorm"}),
+    ],
+)
+def test_timms_other_blocks(architecture, options, folder):
+    size = {"img_size": 32, "embed_dim": 24, "depth": 2, "global_pool": "token"}
+    model = timm.create_model(architecture, **size, **options).eval()
+    states = extract(folder, model, final_norm=True)
+    pixels = load_backbone(model).pixels(images_of(states, folder))
+    assert_close(states["cat"][:, -1], model.forward_features(pixels)[:, 0])
+    assert_close(states.logits["cat"], model(pixels))
 
 
 def test_timm_from_a_weights_file_and_a_folder(folder, tmp_path):
@@ -223,3 +243,33 @@ def test_real_checkpoints(name, tmp_path):
         assert states.outputs == {"beagle": [162], "n01558993": [15]}
         assert_close(states.logits["n01558993"], output.logits)
         assert_close(states.logits["n01558993"], model.classifier(torch.tensor(normed["n01558993"][:, -1])))
+
+
+@pytest.mark.parametrize("library", ["transformers", "timm"])
+@pytest.mark.parametrize("t", [0, -1, 7])
+def test_blocks_are_counted_from_one(library, t, tiny):
+    backbone = load_backbone(tiny if library == "transformers" else timm.create_model("test_vit"))
+    for call in (lambda: backbone.block(t, torch.zeros(1, 2, backbone.width)), lambda: backbone.parts(t)):
+        with pytest.raises(InputError, match=f"no block {t}"):
+            call()
+
+
+def test_the_private_parts_of_other_libraries_are_where_they_were():
+    assert hasattr(timm.models.VisionTransformer, "_pos_embed"), "timm moved it: mend TimmBackbone._embed"
+    if torch.backends.mkldnn.is_available():
+        for name in ("_linear_pointwise", "_reorder_linear_weight"):
+            assert hasattr(torch.ops.mkldnn, name), f"torch moved {name}: mend backbones/_products.py"
+
+
+def test_overriding_a_models_preprocessing_is_said_every_time(folder, tiny):
+    other = {"size": 32, "mean": 0.1, "std": 0.5}
+    for call in [lambda: extract(folder, tiny, preprocess=other)] * 2 + [lambda: load_backbone(tiny, preprocess=other)]:
+        with pytest.warns(DataWarning, match="overrides") as caught:
+            call()
+        assert len(caught) == 1
+    for module in (timm.create_model("test_vit", img_size=32), hf.ViTModel.from_pretrained(tiny)):
+        with pytest.warns(DataWarning, match="overrides"):
+            load_backbone(module, preprocess=other)
+    with warnings.catch_warnings(action="error", category=DataWarning):
+        load_backbone(tiny, preprocess=tiny)
+        load_backbone(hf.ViTModel(hf.ViTConfig(**SMALL)), preprocess=other)

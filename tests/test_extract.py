@@ -39,7 +39,7 @@ def test_samples_are_seeded_nested_and_computed_once(folder, tiny, computed, tmp
 
 def test_a_warm_run_loads_no_model(folder, tiny, monkeypatch):
     cold = extract(folder, tiny)
-    monkeypatch.setattr(_load, "load_backbone", None)
+    monkeypatch.setattr(_load, "load_quietly", None)
     np.testing.assert_array_equal(extract(folder, tiny)["cat"], cold["cat"])
 
 

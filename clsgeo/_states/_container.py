@@ -9,31 +9,12 @@ from typing import Any
 import numpy as np
 
 from .._base import InputError, PathLike, digest, stored, write_atomically
+from ._fingerprints import NORMED, fingerprint_of, marked
 
 SUFFIXES = (".npz", ".safetensors")
 _BY_IMAGE = ("files", "units", "digests")
-_ABOUT = (*_BY_IMAGE, "names", "groups", "coarse_groups", "outputs", "model", "fingerprint", "skipped")
-
-
-class _Marked(np.ndarray):
-    """An array that remembers which model made it, through indexing but not through arithmetic."""
-
-    fingerprint: str | None = None
-
-    def __array_finalize__(self, parent: Any) -> None:
-        self.fingerprint = getattr(parent, "fingerprint", None)
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else array.view(np.ndarray)
-
-
-def fingerprint_of(states: Any) -> str | None:
-    """The model behind states, arrays taken from them, or a mapping or list of such arrays; None if unknown."""
-    parts = states.values() if isinstance(states, Mapping) else states if isinstance(states, list | tuple) else [states]
-    found = {getattr(part, "fingerprint", None) for part in parts} - {None}
-    if len(found) > 1:
-        raise InputError("These states come from different models. Extract them all with one model and image size.")
-    return found.pop() if found else None
+_OF_ALL = ("model", "fingerprint", "skipped", "final_norm", "precision", "_norm", "_source")
+_ABOUT = (*_BY_IMAGE, "names", "groups", "coarse_groups", "outputs", *_OF_ALL)
 
 
 def as_array(values: Any, what: str) -> np.ndarray:
@@ -110,9 +91,16 @@ class States(Mapping[str, np.ndarray]):
     model: str | None
     """The model's name."""
     fingerprint: str | None
-    """A hash of the model's weights and input size."""
+    """A hash of the model's weights, input size and preprocessing."""
+    final_norm: bool | None
+    """Whether the model's final norm has been applied; None if that is not known."""
+    precision: str | None
+    """`"float32"` or `"bfloat16"`: how the model ran. None if that is not known."""
     skipped: dict[str, str]
     """Files that were left out, each with the reason."""
+
+    _norm: dict[str, Any] | None  # the weight, bias and eps of the model's final LayerNorm
+    _source: dict[str, Any] | None  # `extract(images, **_source)` treats new images alike; None for a live model
 
     def __init__(
         self,
@@ -131,17 +119,16 @@ class States(Mapping[str, np.ndarray]):
                 raise InputError(f"Class {key!r} has {len(array)} images: give it that many units.")
         self.names = {key: (names or {}).get(key, key) for key in self._arrays}
         self.groups, self.coarse_groups = self._among_ours(groups), self._among_ours(coarse_groups)
-        self.digests = self.logits = self.outputs = self.model = None
+        self.digests = self.logits = self.outputs = self.model = self.precision = self._norm = self._source = None
         self.fingerprint, self.skipped = fingerprint_of(arrays), {}
+        self.final_norm = self.fingerprint.endswith(NORMED) if self.fingerprint else None
 
     def _among_ours(self, groups: Mapping[str, Sequence[str]] | None) -> dict[str, list[str]]:
         kept = {name: [key for key in keys if key in self._arrays] for name, keys in (groups or {}).items()}
         return {name: keys for name, keys in kept.items() if keys}
 
     def __getitem__(self, key: str) -> np.ndarray:
-        array = self._arrays[key].view(_Marked)
-        array.fingerprint = self.fingerprint
-        return array
+        return marked(self._arrays[key], self.fingerprint)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._arrays)
@@ -155,8 +142,7 @@ class States(Mapping[str, np.ndarray]):
 
     def stack(self) -> tuple[np.ndarray, np.ndarray]:
         """All states in one array, class after class, and the class index of each."""
-        stacked = np.concatenate(list(self._arrays.values())).view(_Marked)
-        stacked.fingerprint = self.fingerprint
+        stacked = marked(np.concatenate(list(self._arrays.values())), self.fingerprint)
         return stacked, np.repeat(np.arange(len(self)), [len(array) for array in self.values()])
 
     def select(self, rows: Mapping[str, Any] | Sequence[str]) -> "States":
@@ -169,7 +155,7 @@ class States(Mapping[str, np.ndarray]):
                 setattr(part, field, {k: np.array(values[k], dtype=object)[i].tolist() for k, i in rows.items()})
         part.logits = self.logits and {key: self.logits[key][index] for key, index in rows.items()}
         part.outputs = self.outputs and {key: self.outputs[key] for key in rows}
-        part.model, part.fingerprint, part.skipped = self.model, self.fingerprint, self.skipped
+        vars(part).update({field: getattr(self, field) for field in _OF_ALL})
         return part
 
     def split(self, share: float = 0.5, seed: int = 0) -> tuple["States", "States"]:
@@ -232,7 +218,8 @@ class States(Mapping[str, np.ndarray]):
             return cls(dict(sorted(arrays.items())))
         about = stored.check(path, "states", description)
         states = cls({key: arrays[key] for key in about["classes"]})
-        for field in _ABOUT:
-            setattr(states, field, about[field])
+        if about["version"] == 1 and about["fingerprint"]:
+            about |= {"final_norm": about["fingerprint"].endswith(NORMED), "precision": "float32"}
+        vars(states).update({field: about.get(field) for field in _ABOUT})
         states.logits = {k: arrays[f"__logits__/{k}"] for k in states if f"__logits__/{k}" in arrays} or None
         return states

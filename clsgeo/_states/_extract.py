@@ -27,9 +27,10 @@ from .._base import (
     warn,
     whole_number,
 )
-from ..backbones import _DEFAULT_MODEL, Backbone, _ModelSummary, _open_model
+from ..backbones import _DEFAULT_MODEL, Backbone, _ModelSummary, _open_model, _portable
 from ..data import Dataset, _Catalogue, _decode, _Item, _Range, _UnreadableImage, open_dataset
 from ._container import SUFFIXES, States
+from ._fingerprints import NORMED
 
 MAX_STATE_BYTES = 16 * 10**9
 Entry = dict[str, np.ndarray]
@@ -89,7 +90,7 @@ class _Extraction:
         self, summary: _ModelSummary, load: Callable[[], Backbone], dataset: Dataset, device: Any, scheduler: Any
     ) -> None:
         self.summary, self.load, self.dataset, self.device, self.scheduler = summary, load, dataset, device, scheduler
-        self.store = Store("states", summary.cache_key)
+        self.store = Store("states", digest(summary.weights, summary.preprocessing)[:32])
         self.entries: dict[str, Entry] = {}
         self.keys: dict[str, str] = {}
         self.failed: dict[str, str] = {}
@@ -203,6 +204,35 @@ def _from_states(data: Any, classes: Any, size: int | None, seed: int) -> States
     return states.select({k: np.argsort([digest(seed, name) for name in states.files[k]])[:size] for k in keys})
 
 
+def _normed(states: States, norm: Callable[[torch.Tensor], torch.Tensor]) -> States:
+    states._arrays = {key: norm(torch.tensor(array)).numpy() for key, array in states._arrays.items()}
+    states.final_norm, states.fingerprint = True, f"{states.fingerprint}{NORMED}"
+    states._source = states._source and states._source | {"final_norm": True}
+    return states
+
+
+def _layer_norm(values: dict[str, Any], x: torch.Tensor) -> torch.Tensor:
+    weight, bias = (torch.tensor(values[name]) if name in values else None for name in ("weight", "bias"))
+    return torch.nn.functional.layer_norm(x, x.shape[-1:], weight, bias, values["eps"])
+
+
+def _as_asked(states: States, final_norm: bool) -> States:
+    """Saved states with or without the final norm, or a warning that they cannot be made so."""
+    if final_norm and not states.final_norm:
+        if states._norm:
+            return _normed(states, partial(_layer_norm, states._norm))
+        warn(
+            "These saved states do not carry their model's final norm, so they are used as they are. Unless it was "
+            "applied before saving, results differ from those on the images: extract them again with final_norm=True."
+        )
+    elif states.final_norm and not final_norm:
+        warn(
+            "These states were saved with final_norm=True, which cannot be undone, so they are used as they are. "
+            "For the blocks' raw outputs, extract and save them without it."
+        )
+    return states
+
+
 def extract(
     data: Any,
     model: Any = _DEFAULT_MODEL,
@@ -231,17 +261,18 @@ def extract(
         revision: the Hub revision. The models that the notebooks use are pinned by default.
         image_size: the side of the square that the model sees, if not its own.
         crop_positions: give a smaller `image_size` the middle of the position embeddings, and do not interpolate them.
-        preprocess: preprocessing for a model that carries none.
+        preprocess: preprocessing for a model that carries none. Overriding a model's own gives a warning.
         device: where the model runs.
         final_norm: apply the model's final norm to every layer. By default the states are the blocks' raw outputs.
+            Saved states carry the norm, so this works on them too.
         scheduler: a Dask `Client` or address, to spread the work over its workers.
     """
     size = None if n_per_class is None else whole_number("n_per_class", n_per_class, 1)
     seed = whole_number("seed", seed, 0)
     if holds_states(data):
-        if split not in (None, "all") or final_norm:
-            raise InputError("Saved states have no splits and no model. Leave out `split` and `final_norm`.")
-        states = _from_states(data, classes, size, seed)
+        if split not in (None, "all"):
+            raise InputError("Saved states have no splits. Leave out `split`.")
+        states = _as_asked(_from_states(data, classes, size, seed), final_norm)
         _report(states, size)
         return states
     if not scheduler:
@@ -266,8 +297,6 @@ def extract(
         return {c: np.array([work.entries[k][name] for k in keys[c]], np.float32).reshape(-1, *shape) for c in keys}
 
     arrays = column("states", summary.depth, summary.width)
-    if final_norm:
-        arrays = {key: load().cpu().norm(torch.from_numpy(array)).numpy() for key, array in arrays.items()}
     has_units = any(item.unit for items in chosen.values() for item in items)
     units = {key: [item.unit or item.name for item in items] for key, items in chosen.items()} if has_units else None
     about = dataset._classes
@@ -276,7 +305,13 @@ def extract(
     states.logits = column("logits", len(summary.labels)) if summary.labels else None
     states.outputs = _model_outputs(dataset, summary.labels)
     states.model = str(model) if isinstance(model, str | os.PathLike) else type(model).__name__
-    states.fingerprint = summary.fingerprint + ("-normed" if final_norm else "")
+    states.fingerprint = f"{summary.weights}.{summary.preprocessing[:12]}"
+    states.final_norm, states.precision, states._norm = False, "float32", summary.norm
+    if source := _portable(model, preprocess):
+        sizes = {"image_size": image_size and int(image_size), "crop_positions": bool(crop_positions)}
+        states._source = source | sizes | {"revision": revision, "final_norm": False}
     states.skipped = dataset.skipped | work.failed
+    if final_norm:
+        states = _normed(states, partial(_layer_norm, summary.norm) if summary.norm else load().cpu().norm)
     _report(states, size)
     return states

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._base import InputError, on_threads, pick_device, quoted_names, stored, unknown_name, warn, whole_number
-from .._states import States, as_array, class_arrays, fingerprint_of
+from .._states import States, as_array, class_arrays, fingerprint_of, same_model
 from ..rkhs import (
     _MIXTURES,
     _check_scales,
@@ -88,8 +88,7 @@ class ClassEmbeddings:
         return list(product(range(self._shape[0]), range(len(self.classes))))
 
     def _queries(self, queries: Any) -> np.ndarray:
-        theirs = fingerprint_of(queries)
-        if theirs and self._fingerprint and theirs != self._fingerprint:
+        if not same_model(fingerprint_of(queries), self._fingerprint):
             raise InputError(
                 "The queries come from another model than the references, or another image_size or final_norm. "
                 "Extract both the same way."

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from .._base import digest
+from .._base import InputError, digest
 from ._products import fast_products
 
 Step = Callable[[Tensor], Tensor]
@@ -43,11 +43,14 @@ class Backbone(nn.Module):
     _settings: list[object]  # what decides the outputs besides the weights
     _patch_size: int
     _trained_size: tuple[int, int]  # the image that the position embeddings cover
+    _head_tokens: int | None  # how many leading tokens the head reads; None for all
     _crops_positions = False
+    _plain = True  # a block computes what `leading_tokens` does with its parts
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self._model: Any = model
+        self._notes: list[str] = []  # what the user should be told of how the model was read
 
     @property
     def depth(self) -> int:
@@ -79,7 +82,7 @@ class Backbone(nn.Module):
         """Raw [CLS] after each block, (images, depth, width); and the logits, if there is a head."""
         tokens, states = self.embed(pixels), []
         for t in range(1, self.depth + 1):
-            tokens = self.block(t, tokens) if t < self.depth else self._last_block(tokens)
+            tokens = self._leading(t, tokens, None if t < self.depth else self._head_tokens)
             states.append(tokens[:, 0].clone())
         return torch.stack(states, dim=1), None if self.labels is None else self._logits(tokens)
 
@@ -103,19 +106,26 @@ class Backbone(nn.Module):
         leading, patches = tokens[:, : -grid.numel()], tokens[:, -grid.numel() :]
         return torch.cat([leading, patches[:, grid[top : top + h // p, left : left + w // p].flatten()]], dim=1)
 
-    def _block(self, t: int, tokens: Tensor) -> Tensor:
-        return self._blocks[t - 1](tokens)
+    def _module(self, t: int) -> Any:
+        if not 1 <= t <= self.depth:
+            raise InputError(f"There is no block {t}. Count them from 1 to {self.depth}.")
+        return self._blocks[t - 1]
 
-    def _last_block(self, tokens: Tensor) -> Tensor:
-        """The last block's output for at least the tokens that the head reads."""
-        return self.block(self.depth, tokens)
+    def _block(self, t: int, tokens: Tensor) -> Tensor:
+        return self._module(t)(tokens)
+
+    def _leading(self, t: int, tokens: Tensor, count: int | None) -> Tensor:
+        """Block `t`'s output for at least the first `count` tokens."""
+        return leading_tokens(self.parts(t), tokens, count) if count and self._plain else self.block(t, tokens)
 
     def _cls_block(self, t: int, tokens: Tensor) -> Tensor:
-        """Block `t`'s output for at least [CLS]."""
-        return self.block(t, tokens)
+        return self._leading(t, tokens, 1)
 
     def _logits(self, tokens: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def _own_preprocessing(self) -> Any:
+        """The evaluation transform at the size that the model now takes, if the module itself carries one."""
 
     def _named_by_content(self) -> dict[str, nn.Parameter]:
         """Each weight under its block's number and a hash of its values. Libraries rename and reorder theirs."""

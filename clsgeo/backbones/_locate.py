@@ -64,10 +64,12 @@ def folder_of(name: str, revision: str | None = None, *, weights: bool = True) -
     return _download(name, revision or PINNED.get(name), weights)
 
 
-def cached_folder(name: str, revision: str | None = None) -> Path | None:
-    """What is on disk of a Hub repository, whole or not."""
+def folder_on_disk(name: str, revision: str | None = None) -> Path | None:
+    """A local folder, or what is cached of a Hub repository, whole or not."""
     from huggingface_hub import try_to_load_from_cache
 
+    if Path(name).is_dir():
+        return Path(name)
     config = try_to_load_from_cache(name, "config.json", revision=revision)
     return Path(config).parent if isinstance(config, str) else None
 
@@ -94,7 +96,7 @@ def _download(name: str, revision: str | None, weights: bool) -> Path:
     try:
         return snapshot(offline=False)
     except Exception as error:  # the client's transport errors share no base class
-        if (part := cached_folder(name, revision)) and (_has_weights(part) or not weights):
+        if (part := folder_on_disk(name, revision)) and (_has_weights(part) or not weights):
             return part
         raise InputError(
             f"The model {name!r} is not a local folder, is not cached, and could not be downloaded. Check the name and "

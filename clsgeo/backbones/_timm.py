@@ -8,11 +8,20 @@ import timm
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from timm.models.vision_transformer import VisionTransformer
+from timm.models.vision_transformer import Attention, Block, VisionTransformer
 from torch import Tensor, nn
 
 from .._base import InputError, imagenet, unknown_name
-from ._backbone import Backbone, BlockParts
+from ._backbone import Backbone, BlockParts, Step
+from ._locate import Checkpoint
+
+
+def _is_plain(block: Any) -> bool:
+    """Whether this is the original block, with no norm of queries and keys, gate or other extra in its attention."""
+    if type(block) is not Block or type(block.attn) is not Attention:
+        return False
+    working = {name for name, part in block.attn.named_children() if not isinstance(part, nn.Identity | nn.Dropout)}
+    return working == {"qkv", "proj"}
 
 
 class TimmBackbone(Backbone):
@@ -30,13 +39,16 @@ class TimmBackbone(Backbone):
         self.width, self._patch_size = self._model.embed_dim, self._model.patch_embed.patch_size[0]
         block = self._model.blocks[0]
         activation = type(getattr(block.mlp, "act", None)).__name__ if hasattr(block, "mlp") else None
-        heads, eps = getattr(block, "attn", block).num_heads, getattr(self._norm, "eps", None)
-        self._settings = ["timm", heads, eps, activation, self._model.global_pool]
+        heads = next(part.num_heads for part in block.modules() if hasattr(part, "num_heads"))
+        self._settings = ["timm", heads, getattr(self._norm, "eps", None), activation, self._model.global_pool]
+        self._plain = all(map(_is_plain, self._model.blocks))
         n_outputs = getattr(self._model.head, "out_features", 0)
         names = getattr(model, "pretrained_cfg", {}).get("label_names") or []
         if len(names) != n_outputs:
             names = imagenet.synsets() if n_outputs == 1000 else range(n_outputs)
         self.labels = [str(name) for name in names] or None
+        reads_prefix = model.global_pool == "token" and type(model).__module__.startswith("timm.")
+        self._head_tokens = model.num_prefix_tokens if reads_prefix or not self.labels else None
 
     @property
     def _blocks(self) -> nn.ModuleList:
@@ -47,13 +59,15 @@ class TimmBackbone(Backbone):
         return self._model.fc_norm if isinstance(self._model.norm, nn.Identity) else self._model.norm
 
     def _embed(self, pixels: Tensor) -> Tensor:
-        model = self._model
+        model = self._model  # no public call of timm stops before the first block; a test watches `_pos_embed`
         return model.norm_pre(model.patch_drop(model._pos_embed(model.patch_embed(pixels))))
 
     def parts(self, t: int) -> BlockParts:
-        block: Any = self._blocks[t - 1]
+        block = self._module(t)
+        if not all(hasattr(block, name) for name in ("attn", "ls1", "ls2")):
+            raise InputError(f"A {type(block).__name__} is not one attention and one MLP in turn. Use a plain ViT.")
 
-        def third(i: int) -> Any:
+        def third(i: int) -> Step:
             return lambda x: block.attn.qkv(x).chunk(3, dim=-1)[i]
 
         attention = (third(0), third(1), third(2), block.attn.num_heads, block.attn.proj)
@@ -62,8 +76,7 @@ class TimmBackbone(Backbone):
     def _logits(self, tokens: Tensor) -> Tensor:
         return self._model.forward_head(self._model.norm(tokens))
 
-    def own_preprocessing(self) -> Any:
-        """The evaluation transform, at the size that the model now takes; None if the model carries none."""
+    def _own_preprocessing(self) -> Any:
         if "mean" not in getattr(self._model, "pretrained_cfg", {}):
             return None
         config = timm.data.resolve_model_data_config(self._model)
@@ -95,7 +108,10 @@ def _read_weights(file: Path) -> dict[str, Tensor]:
     return {key.removeprefix("module.").removeprefix("_orig_mod."): value for key, value in weights.items()}
 
 
-def load_weights_file(architecture: str, file: Path) -> Any:
+def load(checkpoint: Checkpoint) -> Any:
+    architecture, file = checkpoint.architecture, checkpoint.path
+    if checkpoint.untrained or not architecture:
+        return timm.create_model(architecture or f"local-dir:{file}", pretrained=not checkpoint.untrained)
     weights = _read_weights(file)
     model = timm.create_model(_checked(architecture), num_classes=len(weights.get("head.weight", ())))
     try:
@@ -106,9 +122,3 @@ def load_weights_file(architecture: str, file: Path) -> Any:
             f"{file} does not fit {architecture} ({detail}). Name the architecture it came from."
         ) from error
     return model
-
-
-def load(name: str, untrained: bool) -> Any:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        return timm.create_model(name, pretrained=not untrained)

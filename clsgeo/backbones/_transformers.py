@@ -12,7 +12,7 @@ import transformers
 from torch import Tensor, nn
 
 from .._base import InputError, quoted_names
-from ._backbone import Backbone, BlockParts, leading_tokens
+from ._backbone import Backbone, BlockParts
 
 # model_type -> the class without a head, and the class with one
 _CLASSES = {
@@ -44,16 +44,16 @@ def _first(module: Any, *paths: str) -> Any:
 class TransformersBackbone(Backbone):
     def __init__(self, model: Any) -> None:
         _check_type(model.config.model_type, type(model).__name__)
-        has_head = _first(model, "classifier", "cls_classifier") is not None
-        super().__init__(model if has_head else _first(model, "vision_model", "base_model"))
+        head = _first(model, "classifier", "cls_classifier")
+        super().__init__(_first(model, "vision_model", "base_model") if head is None else model)
         config = self._tower.config
         self._family = model.config.model_type.split("_")[0]
         self.width, self._patch_size = config.hidden_size, config.patch_size
         side = config.image_size
         self._trained_size = (side, side) if isinstance(side, int) else tuple(side)
         self._settings = [self._family, config.num_attention_heads, config.layer_norm_eps, config.hidden_act]
-        n_outputs = getattr(_first(model, "classifier", "cls_classifier"), "out_features", 0)
-        self.labels = [str(model.config.id2label.get(i, i)) for i in range(n_outputs)] or None
+        self.labels = [str(model.config.id2label.get(i, i)) for i in range(getattr(head, "out_features", 0))] or None
+        self._head_tokens = {"vit": 1, "deit": 2}.get(self._family) if self.labels else 1
 
     @property
     def _tower(self) -> Any:
@@ -74,10 +74,10 @@ class TransformersBackbone(Backbone):
         return self._tower.pre_layrnorm(tokens) if self._family == "clip" else tokens
 
     def _block(self, t: int, tokens: Tensor) -> Tensor:
-        return self._blocks[t - 1](tokens, None)
+        return self._module(t)(tokens, None)
 
     def parts(self, t: int) -> BlockParts:
-        block = self._blocks[t - 1]
+        block = self._module(t)
         attention = _first(block, "attention", "self_attn")
         return BlockParts(
             norm1=_first(block, "layernorm_before", "norm1", "layer_norm1"),
@@ -91,14 +91,6 @@ class TransformersBackbone(Backbone):
             mlp=_first(block, "mlp"),
             scale2=getattr(block, "layer_scale2", nn.Identity()),
         )
-
-    def _last_block(self, tokens: Tensor) -> Tensor:
-        if self.labels and self._family in ("dinov2", "clip"):  # these heads read the patches too
-            return self.block(self.depth, tokens)
-        return leading_tokens(self.parts(self.depth), tokens, 2 if self._family == "deit" else 1)
-
-    def _cls_block(self, t: int, tokens: Tensor) -> Tensor:
-        return leading_tokens(self.parts(t), tokens, 1)
 
     def _logits(self, tokens: Tensor) -> Tensor:
         model = self._model
@@ -140,9 +132,7 @@ def load(folder: Path, config: dict[str, Any], name: str, untrained: bool) -> An
     options = {"add_pooling_layer": False} if class_name in ("ViTModel", "DeiTModel") else {}
     with _quiet():
         if untrained:
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(0)
-                return model_class(model_class.config_class.from_pretrained(folder), **options)
+            return model_class(model_class.config_class.from_pretrained(folder), **options)
         try:
             model, report = model_class.from_pretrained(
                 folder, dtype=torch.float32, output_loading_info=True, **options
