@@ -7,7 +7,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,20 +16,19 @@ from .._base import (
     InputError,
     Store,
     digest,
-    imagenet,
     on_dask,
     on_threads,
     pick_device,
     progress,
     quoted_names,
-    unknown_name,
     warn,
     whole_number,
 )
 from ..backbones import _DEFAULT_MODEL, Backbone, _ModelSummary, _open_model, _portable
-from ..data import Dataset, _Catalogue, _decode, _Item, _Range, _UnreadableImage, open_dataset
-from ._container import SUFFIXES, States
-from ._fingerprints import NORMED
+from ..data import Dataset, _decode, _Item, _Range, _UnreadableImage, open_dataset
+from ._container import States
+from ._outputs import model_outputs
+from ._saved import as_asked, holds_states, layer_norm, normed, sampled
 
 MAX_STATE_BYTES = 16 * 10**9
 Entry = dict[str, np.ndarray]
@@ -146,31 +144,6 @@ class _Extraction:
                 bar.update(len(result))
 
 
-def _model_outputs(dataset: Dataset, labels: list[str] | None) -> dict[str, list[int]] | None:
-    """Each class's outputs of the head: by the manifest, else by the head's own labels, else through ImageNet."""
-    if labels is None:
-        return None
-    is_imagenet = len(labels) == 1000 and labels[0].startswith(("tench", "n01440764"))
-
-    def find(text: str) -> list[int]:
-        found = [i for i, label in enumerate(labels) if label.casefold() == text.casefold()]
-        if is_imagenet and not text.isdecimal():  # a folder named 7 is not ImageNet's class 7
-            found = [imagenet.synsets().index(synset) for synset in imagenet.matches(text)]
-        return found if len(found) == 1 else []
-
-    outputs = {}
-    for key, members in dataset._classes.labels.items():
-        if given := dataset._classes.outputs.get(key):
-            parts = [[int(text)] if text.isdecimal() and int(text) < len(labels) else find(text) for text in given]
-            if not all(parts):
-                raise unknown_name("model output", given[parts.index([])], labels)
-        elif not all(parts := [find(member) for member in members]):
-            parts = [find(key) or find(dataset.names[key])]
-        outputs[key] = [i for part in parts for i in part]
-    used = [i for columns in outputs.values() for i in columns]
-    return outputs if all(outputs.values()) and len(set(used)) == len(used) else None
-
-
 def _report(states: States, asked: int | None) -> None:
     """Say what was skipped, which classes fell short, and which images are there twice."""
     if lost := {name: reason for name, reason in states.skipped.items() if reason != "not an image"}:
@@ -190,47 +163,6 @@ def _report(states: States, asked: int | None) -> None:
             f"{len(twins)} set(s) of identical images, {across} of them across classes, such as "
             f"{quoted_names(name for _, name in twins[0])}. `clsgeo inspect` lists them all."
         )
-
-
-def holds_states(data: Any) -> bool:
-    return isinstance(data, States) or (isinstance(data, str | os.PathLike) and Path(data).suffix.lower() in SUFFIXES)
-
-
-def _from_states(data: Any, classes: Any, size: int | None, seed: int) -> States:
-    states = data if isinstance(data, States) else States.load(data)
-    keys = list(states) if classes is None else _Catalogue({k: [k] for k in states}, names=states.names).select(classes)
-    if size is None:
-        return states.select(keys)
-    return states.select({k: np.argsort([digest(seed, name) for name in states.files[k]])[:size] for k in keys})
-
-
-def _normed(states: States, norm: Callable[[torch.Tensor], torch.Tensor]) -> States:
-    states._arrays = {key: norm(torch.tensor(array)).numpy() for key, array in states._arrays.items()}
-    states.final_norm, states.fingerprint = True, f"{states.fingerprint}{NORMED}"
-    states._source = states._source and states._source | {"final_norm": True}
-    return states
-
-
-def _layer_norm(values: dict[str, Any], x: torch.Tensor) -> torch.Tensor:
-    weight, bias = (torch.tensor(values[name]) if name in values else None for name in ("weight", "bias"))
-    return torch.nn.functional.layer_norm(x, x.shape[-1:], weight, bias, values["eps"])
-
-
-def _as_asked(states: States, final_norm: bool) -> States:
-    """Saved states with or without the final norm, or a warning that they cannot be made so."""
-    if final_norm and not states.final_norm:
-        if states._norm:
-            return _normed(states, partial(_layer_norm, states._norm))
-        warn(
-            "These saved states do not carry their model's final norm, so they are used as they are. Unless it was "
-            "applied before saving, results differ from those on the images: extract them again with final_norm=True."
-        )
-    elif states.final_norm and not final_norm:
-        warn(
-            "These states were saved with final_norm=True, which cannot be undone, so they are used as they are. "
-            "For the blocks' raw outputs, extract and save them without it."
-        )
-    return states
 
 
 def extract(
@@ -272,7 +204,7 @@ def extract(
     if holds_states(data):
         if split not in (None, "all"):
             raise InputError("Saved states have no splits. Leave out `split`.")
-        states = _as_asked(_from_states(data, classes, size, seed), final_norm)
+        states = as_asked(sampled(data, classes, size, seed), final_norm)
         _report(states, size)
         return states
     if not scheduler:
@@ -303,7 +235,7 @@ def extract(
     states = States(arrays, units=units, names=about.names, groups=about.groups, coarse_groups=about.coarse_groups)
     states.files, states.digests = {key: [item.name for item in items] for key, items in chosen.items()}, keys
     states.logits = column("logits", len(summary.labels)) if summary.labels else None
-    states.outputs = _model_outputs(dataset, summary.labels)
+    states.outputs = model_outputs(dataset, summary.labels, summary.named_outputs)
     states.model = str(model) if isinstance(model, str | os.PathLike) else type(model).__name__
     states.fingerprint = f"{summary.weights}.{summary.preprocessing[:12]}"
     states.final_norm, states.precision, states._norm = False, "float32", summary.norm
@@ -312,6 +244,6 @@ def extract(
         states._source = source | sizes | {"revision": revision, "final_norm": False}
     states.skipped = dataset.skipped | work.failed
     if final_norm:
-        states = _normed(states, partial(_layer_norm, summary.norm) if summary.norm else load().cpu().norm)
+        states = normed(states, partial(layer_norm, summary.norm) if summary.norm else load().cpu().norm)
     _report(states, size)
     return states

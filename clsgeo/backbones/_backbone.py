@@ -36,7 +36,7 @@ class Backbone(nn.Module):
     width: int
     """The length of a token."""
     labels: list[str] | None
-    """The name of each output of the model's own head; None if it has no head."""
+    """The name of each output of the model's own head, or a number for want of one; None if it has no head."""
 
     _preprocess: Callable[[Image.Image], Tensor]
     _source: dict[str, Any]  # the arguments that load this model again
@@ -44,6 +44,7 @@ class Backbone(nn.Module):
     _patch_size: int
     _trained_size: tuple[int, int]  # the image that the position embeddings cover
     _head_tokens: int | None  # how many leading tokens the head reads; None for all
+    _named_outputs: bool  # false if `labels` only numbers them
     _crops_positions = False
     _plain = True  # a block computes what `leading_tokens` does with its parts
 
@@ -85,6 +86,10 @@ class Backbone(nn.Module):
             tokens = self._leading(t, tokens, None if t < self.depth else self._head_tokens)
             states.append(tokens[:, 0].clone())
         return torch.stack(states, dim=1), None if self.labels is None else self._logits(tokens)
+
+    @property
+    def _channels(self) -> int:
+        return next((part.in_channels for part in self.modules() if isinstance(part, nn.Conv2d)), 3)
 
     @property
     def _blocks(self) -> nn.ModuleList:

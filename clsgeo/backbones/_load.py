@@ -18,17 +18,31 @@ from ._locate import DEFAULT_MODEL, PINNED, Checkpoint, folder_of, folder_on_dis
 from ._preprocess import HOW_TO_GIVE, Preprocess, as_function, behaviour
 
 
-def _from_files(checkpoint: Checkpoint, name: str) -> nn.Module:
+def _from_files(checkpoint: Checkpoint, name: str, notes: list[str]) -> nn.Module:
     config = {} if checkpoint.architecture else json.loads((checkpoint.path / "config.json").read_bytes())
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # decides the weights of an untrained model
         if checkpoint.architecture or "architecture" in config:
             from . import _timm
 
-            return _timm.load(checkpoint)
+            return _timm.load(checkpoint, notes)
         from . import _transformers
 
         return _transformers.load(checkpoint.path, config, name, checkpoint.untrained)
+
+
+def _unwrapped(module: Any) -> nn.Module:
+    """The model inside torch.compile, DataParallel and its kin, or PEFT, whose adapters stay in its layers."""
+    if hasattr(type(module), "get_base_model"):
+        return _unwrapped(module.get_base_model())
+    inside = dict(module.named_children())
+    return _unwrapped(*inside.values()) if list(inside) in (["module"], ["_orig_mod"]) else module
+
+
+def _adapters(module: nn.Module) -> list[object]:
+    """Which of PEFT's adapters act, and how strongly. The weights alone do not say."""
+    layers = [part for part in module.modules() if hasattr(part, "disable_adapters") and hasattr(part, "base_layer")]
+    return [(part.active_adapters, part.disable_adapters, getattr(part, "scaling", None)) for part in layers]
 
 
 def _wrapped(module: Any, image_size: int | None, crop_positions: bool) -> Backbone:
@@ -57,13 +71,14 @@ def _preprocessing(backbone: Backbone, name: str, folder: Path | None, given: An
     origin = "" if folder else getattr(backbone._model, "name_or_path", "")
 
     def own(find: Callable[[str], Path | None]) -> Preprocess:
-        return as_function(backbone._own_preprocessing() or _processor(find(origin) if origin else folder, name), size)
+        carried = backbone._own_preprocessing() or _processor(find(origin) if origin else folder, name)
+        return as_function(carried, size, backbone._channels)
 
     if given is None:
         return own(partial(folder_of, weights=False))
     if isinstance(given, str | os.PathLike):
         given = _processor(folder_of(str(given), weights=False), given)
-    chosen = as_function(given, size)
+    chosen = as_function(given, size, backbone._channels)
     with suppress(Exception):  # its own may be missing or unusable, which is why another is given
         if behaviour(own(folder_on_disk)) != behaviour(chosen):
             backbone._notes.append(
@@ -96,15 +111,18 @@ def load_quietly(
     if image_size is not None:
         image_size = whole_number("image_size", image_size, 1)
     folder = None
+    notes: list[str] = []
     if isinstance(model, str | os.PathLike):
         name, checkpoint = str(model), locate(str(model), revision)
-        module, folder = _from_files(checkpoint, name), checkpoint.path
+        module, folder = _from_files(checkpoint, name, notes), checkpoint.path
     elif isinstance(model, nn.Module):
-        module = copy.deepcopy(getattr(model, "_orig_mod", model))
+        module = copy.deepcopy(_unwrapped(model))
         name = type(module).__name__
     else:
         raise InputError(f"model must be a Hub id, a folder, or a transformers or timm module, not {model!r:.60}.")
     backbone = _wrapped(module.cpu().float(), image_size, crop_positions)
+    backbone._notes += notes
+    backbone._settings += _adapters(module)
     if image_size and image_size < backbone._patch_size:
         raise InputError(f"image_size={image_size} is smaller than one patch. Use at least {backbone._patch_size}.")
     backbone._source = {

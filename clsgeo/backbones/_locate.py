@@ -117,8 +117,18 @@ def locate(name: str, revision: str | None) -> Checkpoint:
 
         name = _timm.hub_id(architecture)
     folder = folder_of(name, revision, weights=not untrained)
+    if (folder / _ADAPTER).is_file() and not _has_weights(folder):
+        raise InputError(
+            f"{name} holds a PEFT (LoRA) adapter, not a whole model. Load it with peft and give the module; "
+            "or merge it first: model.merge_and_unload().save_pretrained(FOLDER)."
+        )
     if not (folder / "config.json").is_file():
-        inside = sorted(path.name for path in folder.glob("checkpoint-*"))
-        fix = f"Give one of its checkpoints, such as {inside[-1]}." if inside else "Save it with save_pretrained()."
+        steps = [path.name for path in folder.glob("checkpoint-*") if path.is_dir()]
+        latest = max(steps, key=lambda step: [int(number) for number in re.findall(r"\d+", step)], default=None)
+        fix = (
+            f"Give one of its checkpoints, such as {Path(name, latest)}."
+            if latest
+            else "Save it with save_pretrained()."
+        )
         raise InputError(f"The model folder {name} has no config.json. {fix}")
     return Checkpoint(folder, untrained=untrained)

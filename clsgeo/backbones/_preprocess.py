@@ -23,8 +23,11 @@ HOW_TO_GIVE = (
 @dataclass
 class _Processor:
     processor: Any
+    grey: bool
 
     def __call__(self, image: Image.Image) -> Tensor:
+        if self.grey:
+            return self.processor(image.convert("L"), return_tensors="pt", do_convert_rgb=False)["pixel_values"][0]
         return self.processor(image, return_tensors="pt")["pixel_values"][0]
 
 
@@ -42,23 +45,27 @@ def _resized(processor: Any, side: int) -> Any:
     return processor
 
 
-def as_function(given: Any, image_size: int | None) -> Preprocess:
+def as_function(given: Any, image_size: int | None, channels: int) -> Preprocess:
+    """Numbers and processors with one mean serve a one-channel model in grey. A function is left as it is."""
+    grey = channels == 1
     if isinstance(given, Mapping):
         from torchvision import transforms
 
         try:
             side = image_size or int(given["size"])
-            mean, std = (np.broadcast_to(np.asarray(given[key], dtype=float), 3).tolist() for key in ("mean", "std"))
+            mean, std = (
+                np.broadcast_to(np.asarray(given[key], float), 1 if grey else 3).tolist() for key in ("mean", "std")
+            )
             if set(given) - {"size", "mean", "std"}:
                 raise KeyError
         except (KeyError, ValueError, TypeError) as error:
-            raise InputError(f"Cannot use preprocess={given!r}. {HOW_TO_GIVE}") from error
-        return transforms.Compose(
-            [transforms.Resize((side, side)), transforms.ToTensor(), transforms.Normalize(mean, std)]
-        )
+            fix = "The model takes one channel, so give a size, one mean and one std." if grey else HOW_TO_GIVE
+            raise InputError(f"Cannot use preprocess={given!r}. {fix}") from error
+        steps = [transforms.Resize((side, side)), transforms.ToTensor(), transforms.Normalize(mean, std)]
+        return transforms.Compose([transforms.Grayscale(), *steps] if grey else steps)
     given = getattr(given, "image_processor", given)
     if hasattr(given, "image_mean"):
-        return _Processor(_resized(given, image_size) if image_size else given)
+        return _Processor(_resized(given, image_size) if image_size else given, grey and np.size(given.image_mean) == 1)
     if not callable(given):
         raise InputError(f"Cannot use preprocess={given!r}. {HOW_TO_GIVE}")
     return given

@@ -29,6 +29,7 @@ class ModelSummary:
     preprocessing: str
     """A hash of what the preprocessing does, to the last bit."""
     labels: list[str] | None
+    named_outputs: bool
     depth: int
     width: int
     tokens: int
@@ -45,6 +46,15 @@ def _layer_norm(norm: nn.Module) -> dict[str, Any] | None:
 
 def describe(backbone: Backbone) -> ModelSummary:
     preprocessing, shape = behaviour(backbone._preprocess)
+    if (channels := backbone._channels) != shape[0]:
+        fix = (
+            f"{{'size': {shape[1]}, 'mean': 0.5, 'std': 0.5}} with its own mean and std"
+            if channels == 1
+            else "a transform"
+        )
+        raise InputError(
+            f"The model takes {channels} channel(s), and its preprocessing gives {shape[0]}. Give preprocess={fix}."
+        )
     try:
         with torch.no_grad():
             tokens = backbone.embed(torch.zeros(1, *shape, device=next(backbone.parameters()).device)).shape[1]
@@ -52,9 +62,16 @@ def describe(backbone: Backbone) -> ModelSummary:
         raise InputError(
             f"The model cannot take images of shape {shape} ({error}). Set image_size to match."
         ) from error
-    weights, norm = digest(backbone._weights_digest(), shape)[:32], _layer_norm(backbone._norm)
     return ModelSummary(
-        weights, preprocessing, backbone.labels, backbone.depth, backbone.width, tokens, norm, backbone._notes
+        weights=digest(backbone._weights_digest(), shape)[:32],
+        preprocessing=preprocessing,
+        labels=backbone.labels,
+        named_outputs=backbone._named_outputs,
+        depth=backbone.depth,
+        width=backbone.width,
+        tokens=tokens,
+        norm=_layer_norm(backbone._norm),
+        notes=backbone._notes,
     )
 
 

@@ -1,17 +1,14 @@
 """timm's ViT family."""
 
-import pickle
-from pathlib import Path
 from typing import Any
 
 import timm
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from timm.models.vision_transformer import Attention, Block, VisionTransformer
 from torch import Tensor, nn
+from torchvision.transforms import Compose, Grayscale
 
 from .._base import InputError, imagenet, unknown_name
+from . import _weights_file
 from ._backbone import Backbone, BlockParts, Step
 from ._locate import Checkpoint
 
@@ -45,8 +42,8 @@ class TimmBackbone(Backbone):
         n_outputs = getattr(self._model.head, "out_features", 0)
         names = getattr(model, "pretrained_cfg", {}).get("label_names") or []
         if len(names) != n_outputs:
-            names = imagenet.synsets() if n_outputs == 1000 else range(n_outputs)
-        self.labels = [str(name) for name in names] or None
+            names = imagenet.synsets() if n_outputs == 1000 else []
+        self.labels, self._named_outputs = [str(name) for name in names or range(n_outputs)] or None, bool(names)
         reads_prefix = model.global_pool == "token" and type(model).__module__.startswith("timm.")
         self._head_tokens = model.num_prefix_tokens if reads_prefix or not self.labels else None
 
@@ -80,7 +77,8 @@ class TimmBackbone(Backbone):
         if "mean" not in getattr(self._model, "pretrained_cfg", {}):
             return None
         config = timm.data.resolve_model_data_config(self._model)
-        return timm.data.create_transform(**config | {"input_size": (3, *self._input_size)})
+        transform = timm.data.create_transform(**config | {"input_size": (3, *self._input_size)})
+        return Compose([Grayscale(), transform]) if len(config["mean"]) == self._channels == 1 else transform
 
 
 def _checked(architecture: str) -> str:
@@ -95,30 +93,9 @@ def hub_id(architecture: str) -> str:
     raise InputError(f"timm has no weights for {architecture!r}. Give yours as 'timm:{architecture}:FILE'.")
 
 
-def _read_weights(file: Path) -> dict[str, Tensor]:
-    weights: Any
-    try:
-        weights = load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
-    except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError) as error:
-        raise InputError(
-            f"{file} is damaged, or holds more than tensors and is unsafe to open. "
-            "Save it with torch.save(model.state_dict(), FILE)."
-        ) from error
-    weights = next((weights[key] for key in ("state_dict", "model_state_dict", "model") if key in weights), weights)
-    return {key.removeprefix("module.").removeprefix("_orig_mod."): value for key, value in weights.items()}
-
-
-def load(checkpoint: Checkpoint) -> Any:
-    architecture, file = checkpoint.architecture, checkpoint.path
-    if checkpoint.untrained or not architecture:
-        return timm.create_model(architecture or f"local-dir:{file}", pretrained=not checkpoint.untrained)
-    weights = _read_weights(file)
-    model = timm.create_model(_checked(architecture), num_classes=len(weights.get("head.weight", ())))
-    try:
-        model.load_state_dict(weights)
-    except RuntimeError as error:
-        detail = str(error).splitlines()[1].strip()[:200]
-        raise InputError(
-            f"{file} does not fit {architecture} ({detail}). Name the architecture it came from."
-        ) from error
-    return model
+def load(checkpoint: Checkpoint, notes: list[str]) -> Any:
+    if not checkpoint.architecture:
+        return timm.create_model(f"local-dir:{checkpoint.path}", pretrained=not checkpoint.untrained)
+    if checkpoint.untrained:
+        return timm.create_model(_checked(checkpoint.architecture))
+    return _weights_file.load(_checked(checkpoint.architecture), checkpoint.path, notes)

@@ -1,6 +1,7 @@
 """ViT, DeiT, DINOv2 and CLIP's vision tower, from transformers."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import reduce
@@ -44,6 +45,9 @@ def _first(module: Any, *paths: str) -> Any:
 class TransformersBackbone(Backbone):
     def __init__(self, model: Any) -> None:
         _check_type(model.config.model_type, type(model).__name__)
+        for part in model.modules():  # on CUDA, eval() would fetch kernels from the Hub, which may have no gradient
+            if getattr(part, "use_kernels", False):
+                part.use_kernels = False
         head = _first(model, "classifier", "cls_classifier")
         super().__init__(_first(model, "vision_model", "base_model") if head is None else model)
         config = self._tower.config
@@ -53,6 +57,7 @@ class TransformersBackbone(Backbone):
         self._trained_size = (side, side) if isinstance(side, int) else tuple(side)
         self._settings = [self._family, config.num_attention_heads, config.layer_norm_eps, config.hidden_act]
         self.labels = [str(model.config.id2label.get(i, i)) for i in range(getattr(head, "out_features", 0))] or None
+        self._named_outputs = not all(re.fullmatch(r"LABEL_\d+", label) for label in self.labels or ())
         self._head_tokens = {"vit": 1, "deit": 2}.get(self._family) if self.labels else 1
 
     @property
@@ -135,7 +140,7 @@ def load(folder: Path, config: dict[str, Any], name: str, untrained: bool) -> An
             return model_class(model_class.config_class.from_pretrained(folder), **options)
         try:
             model, report = model_class.from_pretrained(
-                folder, dtype=torch.float32, output_loading_info=True, **options
+                folder, dtype=torch.float32, use_kernels=False, output_loading_info=True, **options
             )
         except Exception as error:  # safetensors, pickle and torch each have their own
             raise InputError(f"Cannot load the weights of {name} ({error}). Save or download them again.") from error
