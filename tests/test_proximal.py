@@ -9,9 +9,9 @@ from scipy.spatial.distance import cdist
 from scipy.stats import wasserstein_distance as on_a_line
 from sklearn.linear_model import Lasso
 
-from clsgeo import InputError, ProximalLayer, proximal
+from clsgeo import DataWarning, InputError, ProximalLayer, proximal
 from clsgeo.backbones import load_backbone
-from clsgeo.proximal import ProximalViT, _training, accuracy, in_batches, train
+from clsgeo.proximal import ProximalViT, _checkpoint, _training, accuracy, in_batches, train
 
 from .conftest import picture
 
@@ -94,6 +94,28 @@ def test_options_and_errors():
         ProximalLayer(learnable=True, batch_size=4)(z)
 
 
+def test_a_single_image_is_rescaled_or_said_to_vanish():
+    z = tokens(1)
+    torch.testing.assert_close(ProximalLayer(sparsity=0.25)(z), 0.75 * z)
+    with pytest.warns(DataWarning, match="single image"):
+        assert not ProximalLayer(zero_diagonal=True)(z).any()
+
+
+def test_the_learnable_layer_exports_with_a_dynamic_batch():
+    layer = trained_layer(n_iterations=2, batch_size=9, zero_diagonal=True)
+    exported = torch.export.export(layer, (tokens(5),), dynamic_shapes=[{0: torch.export.Dim("m", max=9)}]).module()
+    for m in (3, 9):
+        torch.testing.assert_close(exported(tokens(m)), layer(tokens(m)))
+
+
+def test_arrays_serve_as_tensors():
+    z, labels = tokens(), np.arange(7)[:, None] % 2
+    torch.testing.assert_close(ProximalLayer()(z.numpy()[::-1]), ProximalLayer()(z.flip(0)))
+    model = ProximalViT(12, "ab", layer=ProximalLayer(learnable=True))
+    train(model, z.numpy(), labels, n_steps=2)
+    torch.testing.assert_close(model(z.numpy()), model(z.float()))
+
+
 @pytest.fixture(params=["transformers", "timm"])
 def backbone(request, tiny):
     return load_backbone(
@@ -166,6 +188,34 @@ def test_a_saved_model_remembers_its_cropped_positions(tiny, tmp_path):
     torch.testing.assert_close(ProximalViT.load(tmp_path / "m.safetensors")(pixels), model(pixels))
 
 
+def test_a_checkpoint_knows_how_positions_were_made(tiny, tmp_path, monkeypatch):
+    def losses(crop, folder):
+        backbone = load_backbone(tiny, image_size=16, crop_positions=crop)
+        return train(model_of(backbone), *batch(backbone), n_steps=3, checkpoint_dir=folder).loss.tolist()
+
+    made, restore = [], _checkpoint.Checkpoint.restore
+    monkeypatch.setattr(_checkpoint.Checkpoint, "restore", lambda self, o: made.append(self) or restore(self, o))
+    cropped = losses(True, tmp_path)
+    assert losses(False, tmp_path) == losses(False, None) != cropped
+    made[0].path.rename(made[0].older)  # as version 0.1 named it
+    monkeypatch.setattr(_training, "_step", None)
+    with pytest.warns(DataWarning, match="does not record crop_positions"):
+        assert losses(True, tmp_path) == cropped
+
+
+def test_training_end_to_end_learns_what_a_frozen_backbone_cannot(tiny):
+    """Labels by the parity of three tints, on images that training has not seen."""
+    torch.manual_seed(0)
+    tints = torch.randint(2, (2, 96, 3, 1, 1))
+    pixels, labels = 2.0 * tints - 1 + 0.3 * torch.randn(2, 96, 3, 32, 32), tints.sum((2, 3, 4)) % 2
+    scores = []
+    for rate in (0, 5e-3):
+        model = ProximalViT(load_backbone(tiny), "ab", layer=ProximalLayer(n_iterations=3), trainable_blocks="all")
+        train(model, pixels[0], labels[0], n_steps=60, batch_size=32, learning_rate=0.01, backbone_learning_rate=rate)
+        scores.append(accuracy(model, pixels[1], labels[1], batch_size=32))
+    assert scores[0] < 0.8 and scores[1] > 0.95, scores
+
+
 def test_a_killed_run_resumes_exactly(backbone, tmp_path, monkeypatch):
     def run(**options):
         model = model_of(backbone, trainable_blocks=1)
@@ -181,7 +231,7 @@ def test_a_killed_run_resumes_exactly(backbone, tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return step(*arguments)
 
-    monkeypatch.setattr(_training, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(_checkpoint, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(_training, "_step", dying)
     with pytest.raises(KeyboardInterrupt):
         run(checkpoint_dir=tmp_path)
@@ -224,6 +274,10 @@ def test_batch_orders():
             == pure
         )
     assert accuracy(torch.nn.Identity(), torch.eye(4), [0, 1, 2, 0]) == 0.75
+    for order in ("shuffled", "sorted"):
+        assert accuracy(torch.nn.Identity(), torch.eye(4), [[0], [1], [2], [0]], order=order) == 0.75
+    with pytest.raises(InputError, match="one label for each"):
+        accuracy(torch.nn.Identity(), torch.eye(4), torch.eye(4))
 
 
 def test_geometry():

@@ -22,10 +22,9 @@ def _by_class(features: Any, labels: Any) -> dict[Any, np.ndarray]:
     if features.ndim != 2 or len(features) != len(labels) or not np.isfinite(features).all():
         raise InputError("Give finite features (images, width), and one label for each image.")
     classes = {label: features[labels == label] for label in dict.fromkeys(labels.tolist())}
-    if len(classes) < 2 or min(map(len, classes.values())) < 2:
-        raise InputError(
-            f"This needs two classes of two images or more; there are { {k: len(x) for k, x in classes.items()} }."
-        )
+    sizes = {label: len(x) for label, x in classes.items()}
+    if len(sizes) < 2 or min(sizes.values()) < 2:
+        raise InputError(f"This needs two classes of two images or more; there are {sizes}.")
     return classes
 
 

@@ -3,12 +3,17 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._base import InputError, unknown_name, whole_number
+from .._base import InputError, unknown_name, warn, whole_number
 
 _SETTINGS = ("n_iterations", "sparsity", "learnable", "batch_size", "zero_diagonal", "keep_mean", "start")
+
+
+def as_tensor(x: Any) -> Tensor:
+    return x if isinstance(x, Tensor) else torch.from_numpy(np.require(x, requirements=["C", "W"]))
 
 
 def _largest_eigenvalue(gram: Tensor) -> Tensor:
@@ -21,6 +26,7 @@ class ProximalLayer(nn.Module):
     """Rewrites each sample of a batch as a sparse, non-negative mixture of the batch: Z -> ZW.
 
     W takes `n_iterations` proximal-gradient steps on ½‖Z − ZW‖² + λ‖W‖₁ with W ≥ 0, at γ = 1/‖ZᵀZ‖₂.
+    A single image has nothing to mix with, so it is only rescaled.
 
     Args:
         n_iterations: the number of steps.
@@ -28,7 +34,7 @@ class ProximalLayer(nn.Module):
         learnable: learn a factor on γ and a matrix R for each step (Eq. 13). They start as 1 and I.
         batch_size: the size of R, and so the largest batch of a learnable layer. A shorter batch of m samples
             gets R's leading m × m block.
-        zero_diagonal: forbid a sample to use itself.
+        zero_diagonal: forbid a sample to use itself. A single image then becomes zero, with a warning.
         keep_mean: take the batch mean off first, and put it back after.
         start: W_0, `zeros` or `identity`.
     """
@@ -49,10 +55,8 @@ class ProximalLayer(nn.Module):
             raise InputError(f"sparsity must be zero or more, such as 0.1; not {sparsity!r}.")
         if start not in ("zeros", "identity"):
             raise unknown_name("start", start, ["zeros", "identity"])
-        self.n_iterations, self.batch_size = (
-            whole_number("n_iterations", n_iterations, 1),
-            whole_number("batch_size", batch_size, 1),
-        )
+        self.n_iterations = whole_number("n_iterations", n_iterations, 1)
+        self.batch_size = whole_number("batch_size", batch_size, 1)
         self.sparsity, self.learnable, self.start = float(sparsity), learnable, start
         self.zero_diagonal, self.keep_mean = zero_diagonal, keep_mean
         if learnable:
@@ -61,14 +65,16 @@ class ProximalLayer(nn.Module):
 
     def coefficients(self, z: Tensor) -> Tensor:
         """The paper's W for rows z (m, d): shape (m, m), where column j expresses sample j."""
-        if z.ndim != 2 or not len(z):
+        z = as_tensor(z)
+        if z.ndim != 2 or z.shape[0] == 0:
             raise InputError(f"The layer takes a batch (samples, width), not the shape {tuple(z.shape)}.")
-        if self.learnable and len(z) > self.batch_size:
-            raise InputError(
-                f"This learnable layer takes up to {self.batch_size} samples, not {len(z)}. Raise batch_size."
-            )
+        m = z.shape[0]  # not len(z), which would fix the batch size in an exported graph
+        if self.learnable and m > self.batch_size:
+            raise InputError(f"This learnable layer takes up to {self.batch_size} samples, not {m}. Raise batch_size.")
+        if self.zero_diagonal and not self.keep_mean and not torch.compiler.is_compiling() and m == 1:
+            warn("With zero_diagonal=True a single image has no other to use, and becomes zero. Give a larger batch.")
         with torch.autocast(z.device.type, enabled=False):  # ZᵀZ overflows in half precision
-            z, m = z.to(torch.promote_types(z.dtype, torch.float32)), len(z)
+            z = z.to(torch.promote_types(z.dtype, torch.float32))
             z = z - z.mean(0) if self.keep_mean else z
             z = z / z.detach().abs().max().clamp_min(1e-12)  # W does not depend on the scale
             gram, identity = z @ z.T, torch.eye(m, dtype=z.dtype, device=z.device)
@@ -78,14 +84,16 @@ class ProximalLayer(nn.Module):
             for k in range(self.n_iterations):
                 gradient, step = gram @ (w - identity), torch.ones_like(threshold)  # Eq. 11
                 if self.learnable:  # Eq. 13
-                    gradient, step = gradient @ self.preconditioners[k, :m, :m].to(z), self.log_steps[k].to(z).exp()
+                    leading = torch.arange(m, device=z.device)  # a slice would be a special case at m = batch_size
+                    r = self.preconditioners[k].to(z).index_select(0, leading).index_select(1, leading)
+                    gradient, step = gradient @ r, self.log_steps[k].to(z).exp()
                 w = torch.relu(w - step * (gradient + threshold))  # a soft threshold then a ReLU is one shifted ReLU
                 w = w * (1 - identity) if self.zero_diagonal else w
         return w
 
     def forward(self, z: Tensor) -> Tensor:
         """ZW, with a row for each sample: (m, d) -> (m, d)."""
-        w = self.coefficients(z)
+        w = self.coefficients(z := as_tensor(z))
         with torch.autocast(z.device.type, enabled=False):
             x = z.to(w.dtype)
             mean = x.mean(0) if self.keep_mean else 0

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from .._base import InputError, stored, whole_number
 from ..backbones import Backbone, load_backbone
-from ._layer import ProximalLayer
+from ._layer import ProximalLayer, as_tensor
 
 
 class ProximalViT(nn.Module):
@@ -46,9 +46,7 @@ class ProximalViT(nn.Module):
         width, depth = (backbone, 0) if isinstance(backbone, int) else (backbone.width, backbone.depth)
         trained = depth if trainable_blocks == "all" else whole_number("trainable_blocks", trainable_blocks, 0)
         if trained > depth or any(not 1 <= t <= depth for t in after or ()):
-            raise InputError(
-                f"The backbone has blocks 1 to {depth}; check after={after} and trainable_blocks={trained}."
-            )
+            raise InputError(f"The blocks are 1 to {depth}; check after={after} and trainable_blocks={trained}.")
         places = [] if layer is None else [depth] if after is None else sorted({int(t) for t in after})
         self.classes, self._depth, self._places = list(classes), depth, places
         self._trainable, self._recompute, self._mixed_precision = trainable_blocks, recompute, mixed_precision
@@ -76,6 +74,10 @@ class ProximalViT(nn.Module):
             self._backbone.eval()
         return self
 
+    def _input(self, x: Any) -> Tensor:
+        """An array, or NumPy's default precision, is converted to match the model."""
+        return x if isinstance(x, Tensor) and x.dtype != torch.float64 else as_tensor(x).to(self.classifier.weight)
+
     def _blocks(self, tokens: Tensor, first: int, last: int) -> Tensor:
         for t in range(first, last + 1):
             run = self._backbone.block if t < self._depth else self._backbone._cls_block
@@ -92,10 +94,11 @@ class ProximalViT(nn.Module):
 
     def frozen_tokens(self, pixels: Tensor) -> Tensor:
         """The tokens after block `n_frozen`. They never change, so compute them once and train on them."""
-        return self._blocks(self._backbone.embed(pixels), 1, self.n_frozen)
+        return self._blocks(self._backbone.embed(self._input(pixels)), 1, self.n_frozen)
 
     def states(self, x: Tensor) -> Tensor:
         """[CLS] after the final norm, before any layer there: (images, width)."""
+        x = self._input(x)
         if x.ndim == 2 and all(t == self._depth for t in self._places):
             return x
         if self._backbone is None or x.ndim not in (3, 4):
@@ -127,9 +130,7 @@ class ProximalViT(nn.Module):
         """Write what was learned, and how to find the rest, as safetensors."""
         layer = next(iter(self.layers.values()), None)
         if layer is not None and not isinstance(layer, ProximalLayer):
-            raise InputError(
-                f"Only a ProximalLayer can be saved this way. For a {type(layer).__name__}, use state_dict()."
-            )
+            raise InputError(f"Only a ProximalLayer can be saved. For a {type(layer).__name__}, use state_dict().")
         source = self._backbone and self._backbone._source
         by_name = source and source["model"] and isinstance(source["preprocess"], str | dict | None)
         about = {
