@@ -67,6 +67,26 @@ def test_prediction_sets_cover():
     assert embeddings.p_values(np.full((1, 2, 12), 99.0)).tolist() == [[1 / 601] * 2]
 
 
+@pytest.mark.parametrize("options", [{}, {"kernel": "cosine"}, {"theta": None}])
+def test_calibrating_on_a_reference_warns(options, tmp_path, recwarn):
+    ClassEmbeddings(STATES, **options).save(tmp_path / "e")
+    embeddings, others = clsgeo.ClassEmbeddings.load(tmp_path / "e"), gaussians((9, 9, 9), layers=3, seed=3)
+    embeddings.calibrate(others)
+    assert not recwarn
+    others["c"][4] = STATES["c"][7]
+    with pytest.warns(DataWarning, match="images of 'c' are references"):
+        embeddings.calibrate(others)
+
+
+def test_calibration_scores_each_image_against_its_own_class_only(monkeypatch):
+    embeddings, held_out, scored = ClassEmbeddings(STATES), gaussians((9, 9, 9), layers=3, seed=3), []
+    score = embeddings._score
+    monkeypatch.setattr(embeddings, "_score", lambda cell, z: scored.append(len(z)) or score(cell, z))
+    embeddings.calibrate(held_out)
+    assert sum(scored) == 27 * 3
+    assert sorted(embeddings.p_values(held_out["b"])[:, 1]) == pytest.approx(np.arange(2, 11) / 10)  # ties count
+
+
 def test_too_few_calibration_images_warn():
     embeddings = ClassEmbeddings(STATES).calibrate(gaussians((9, 8, 9), layers=3, seed=3))
     with pytest.warns(DataWarning, match=r"needs 9 .* 'b' will be in every set"):

@@ -10,16 +10,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import ortho_group
 
-from clsgeo import InputError, States, rkhs
+from clsgeo import ClassEmbeddings, InputError, States, rkhs
+from clsgeo._batch._parameters import parse
 from clsgeo._studies import _separability
-from clsgeo.rkhs import _cells, _mmd
 from clsgeo.rkhs import _reference as literal
+from clsgeo.rkhs._fast import _all_pairs, _bootstrap, _distances, _permutations
+from clsgeo.rkhs._kernels import KERNELS, Kernel
 from clsgeo.rkhs._samples import Pair, Sample
 
 from .conftest import gaussians
 
 separability = partial(_separability.separability, device="cpu")
-KERNELS = _separability.KERNELS
 close = partial(pytest.approx, rel=1e-3, abs=1e-6)
 # Computed in float64 by the KME author's code: masonfaldet/CLS-Hidden-Geometry, commit df5b315.
 REFERENCE = json.loads((Path(__file__).parent / "data" / "mmd_values.json").read_text())
@@ -62,7 +63,7 @@ def test_reference_values(case):
 @pytest.mark.parametrize("kernel", ["rbf_mixture", "laplace_mixture", "cosine"])
 @pytest.mark.parametrize(("sizes", "width"), [((45, 30), 20), ((12, 17, 8), 64)])
 def test_tuned_cell_is_the_literal_one(kernel, sizes, width, monkeypatch):
-    monkeypatch.setattr(_mmd, "CPU_TILE", 16)
+    monkeypatch.setattr(_distances, "CPU_TILE", 16)
     states = gaussians(sizes, width=width, shift=0.15)
     states["a"][:4] = states["a"][0]  # copies must not count towards the median
     rows = separability(states, kernel=kernel, cosine_pca=True).itertuples()
@@ -77,8 +78,8 @@ def test_tuned_cell_is_the_literal_one(kernel, sizes, width, monkeypatch):
 @pytest.mark.parametrize("kernel", ["cosine", "rbf_shared"])
 @pytest.mark.parametrize("n_permutations", [0, 5])  # all pairs at once, and one pair at a time
 def test_untuned_cell_is_the_literal_one(kernel, n_permutations, monkeypatch):
-    monkeypatch.setattr(_cells, "STRIP", 16)  # cuts through classes
-    monkeypatch.setattr(_cells, "BAND", 40)  # two bands of two
+    monkeypatch.setattr(_all_pairs, "STRIP", 16)  # cuts through classes
+    monkeypatch.setattr(_all_pairs, "BAND", 40)  # two bands of two
     states = gaussians((20, 31, 14, 9))
     for row in separability(states, kernel=kernel, n_permutations=n_permutations).itertuples():
         layer = {name: x[:, row.layer - 1].astype(float) for name, x in states.items()}
@@ -90,12 +91,22 @@ def test_untuned_cell_is_the_literal_one(kernel, n_permutations, monkeypatch):
 
 @pytest.mark.parametrize("kernel", ["rbf_mixture", "laplace_mixture"])
 def test_closed_form_is_the_limit_of_the_bootstrap(kernel, monkeypatch):
-    monkeypatch.setattr(_mmd, "CPU_TILE", 16)
+    monkeypatch.setattr(_distances, "CPU_TILE", 16)
     x, y = (z[:, 0] for z in gaussians((25, 18), width=40, shift=0.1).values())
     eta, q = rkhs.kernel_statistics(x, y, kernel=kernel, n_bootstrap=None)
     eta_resampled, q_resampled = rkhs.kernel_statistics(x, y, kernel=kernel, n_bootstrap=100_000)
     assert eta == close(eta_resampled)
     np.testing.assert_allclose(q, q_resampled, rtol=0.03)  # every entry, the narrowest bandwidth's too
+
+
+def test_a_kernel_is_one_entry_in_the_table(monkeypatch, tmp_path):
+    monkeypatch.setitem(KERNELS, "cauchy_mixture", Kernel(lambda d2, sigma, xp: 1 / (1 + d2 / sigma**2)))
+    states, kernel = gaussians((12, 9), layers=1), parse("kernels", "cauchy_mixture")[0]
+    [expected] = rkhs.algorithm_1(states, kernel=kernel)
+    assert separability(states, kernel=kernel).mmd2[0] == close(expected["mmd2"])
+    ClassEmbeddings(states, kernel=kernel).save(tmp_path / "e")
+    scores = literal.Embeddings(list(states.values()), kernel).score(states["a"])
+    assert ClassEmbeddings.load(tmp_path / "e").score(states["a"]) == close(scores)
 
 
 def test_closed_form_is_exact_over_all_resamples():
@@ -171,16 +182,17 @@ def test_layers_in_one_batch_equal_layers_one_by_one(kernel, n_bootstrap, monkey
 
 @pytest.mark.parametrize("units", [False, True])
 def test_permutations_are_literal(units, monkeypatch):
-    monkeypatch.setattr(_mmd, "CPU_TILE", 4)
+    monkeypatch.setattr(_distances, "CPU_TILE", 4)
     x, y = (z[:, 0].astype(float) for z in gaussians((9, 7)).values())
     pair = pair_of(x, y, (list("ppqrrrsst"), list("stuuvww")) if units else (None, None))
-    distances = _mmd.Distances(pair).add(pair.x)
-    permuted = _mmd.permuted_mmd2(distances, lambda d2: torch.exp(-d2 / 8)[:, None], 10, 0)[0]
+    distances = _distances.Distances(pair).add(pair.x)
+    permuted = _permutations.permuted_mmd2(distances, lambda d2: torch.exp(-d2 / 8)[:, None], 10, 0)[0]
     k, apart = literal.gram(*[np.vstack([x, y])] * 2, "rbf_shared", 2), pair.units[:, None] != pair.units
     for value, a in zip(permuted, pair.permutations(10, 0), strict=True):
         xx, xy, yy = (k[np.outer(i, j) & apart].mean() for i, j in [(a, a), (a, ~a), (~a, ~a)])
         assert value == pytest.approx(xx + yy - 2 * xy)
-    eta, _ = _mmd.Bootstrap(distances, 5, 0)(lambda d2: torch.exp(-d2 / 8)[:, None])
+    counts = torch.tensor(pair.counts(5, 0).T).double()
+    eta, _ = _bootstrap.bootstrap(distances, lambda d2: torch.exp(-d2 / 8)[:, None], counts)
     assert eta[0, 0] == pytest.approx(permuted[0])
 
 
@@ -266,7 +278,7 @@ def test_a_killed_study_resumes_and_other_input_does_not(monkeypatch):
     states, run, calls = gaussians((10, 10, 10), layers=4), _separability._run, []
     expected = separability(states)
     monkeypatch.setenv("CLSGEO_RESUME", "1")
-    monkeypatch.setattr(_separability, "RESUME_FLOPS", 0)
+    monkeypatch.setattr(_separability, "RESUME_ENTRIES", 0)
 
     def dying(study, task):
         if task.layers == (3,):

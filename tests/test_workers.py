@@ -15,6 +15,7 @@ import clsgeo
 from clsgeo._base import _workers
 from clsgeo._studies import _separability
 from clsgeo.proximal import ProximalViT, train
+from clsgeo.rkhs._kernels import KERNELS
 
 from .conftest import gaussians
 
@@ -68,7 +69,7 @@ def test_an_unreachable_scheduler(monkeypatch):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("n_bootstrap", [100, None])
-@pytest.mark.parametrize("kernel", _separability.KERNELS)
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_separability_on_a_device(device, kernel, n_bootstrap):
     options = {"kernel": kernel, "n_bootstrap": n_bootstrap, "n_scales": [1], "thetas": [0.9], "confidence": 0.9}
     there, here = (clsgeo.separability(gaussians((40, 30, 35)), device=d, **options) for d in (device, "cpu"))

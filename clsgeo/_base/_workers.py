@@ -1,6 +1,5 @@
 """Map a function over tasks, on this machine's threads or on Dask workers."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -94,13 +93,3 @@ def on_dask(function: Callable[[Any, Any], Any], shared: Any, tasks: Iterable[An
             yield from _windowed(submit, distributed.wait, tasks, window)
         except (CancelledError, distributed.KilledWorker) as error:
             raise InputError("All Dask workers were lost. Check their memory, and run again, which resumes.") from error
-
-
-def flops_per_second(device: torch.device) -> float:
-    """The device's rate for a float32 matrix product, from which the length of a job is forecast."""
-    a, times = torch.ones(768, 768, device=device), []
-    for _ in range(5):
-        start = time.perf_counter()
-        (a @ a)[0, 0].item()
-        times.append(time.perf_counter() - start)
-    return 2 * 768**3 / min(times)

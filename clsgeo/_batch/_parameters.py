@@ -43,11 +43,18 @@ def _classes(value: Any) -> Any:
     return value if isinstance(value, str) and not re.fullmatch(r"\[.*,.*\]", value) else _split(value)
 
 
+def _kernel(name: str) -> str:
+    from ..rkhs import _find_kernel  # loads torch, so only when a kernel is given
+
+    _find_kernel(name)
+    return name
+
+
 Text = Annotated[str, BeforeValidator(_as_text)]
 TextOrMapping = Annotated[str | dict[str, Any], BeforeValidator(_structured)]
 Count, Natural = Annotated[int, Field(ge=1)], Annotated[int, Field(ge=0)]
 Share, Level = Annotated[float, Field(gt=0, le=1)], Annotated[float, Field(gt=0, lt=1)]
-Kernel = Literal["cosine", "rbf_mixture", "laplace_mixture", "rbf_shared"]
+Kernel = Annotated[str, AfterValidator(_kernel)]
 TYPES: dict[str, Any] = {
     "data": TextOrMapping,
     "classes": Annotated[str | list[Text], BeforeValidator(_classes)],

@@ -9,24 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._base import InputError, on_threads, pick_device, quoted_names, stored, unknown_name, warn, whole_number
+from .._base import InputError, on_threads, pick_device, quoted_names, stored, warn, whole_number
 from .._states import States, as_array, class_arrays, fingerprint_of, same_model
-from ..rkhs import (
-    _MIXTURES,
-    _check_scales,
-    _check_theta,
-    _conformal_p_values,
-    _draw_counts,
-    _Embedding,
-    _fit,
-    _generator,
-    _similarities,
-    _unit_vectors,
-)
+from ..rkhs import _check_scales, _Embedding, _find_kernel, _Sample
 
 QUERIES_AT_ONCE = 1024
-_FAMILIES = {"cosine": "cosine", **_MIXTURES}
 _SETTINGS = ("classes", "_shape", "_family", "_n_scales", "_residual", "_n_thetas", "_fingerprint", "_units")
+
+
+def _layer_mean(scores: np.ndarray) -> np.ndarray:
+    """Summed in the order of the layers whatever the shape, so that equal scores round equally."""
+    return scores.cumsum(1)[:, -1] / scores.shape[1]
 
 
 class ClassEmbeddings:
@@ -57,24 +50,24 @@ class ClassEmbeddings:
         residual: bool = False,
         cosine_pca: bool = False,
     ) -> None:
-        if kernel not in _FAMILIES:
-            raise unknown_name("kernel", kernel, _FAMILIES)
-        given = theta if isinstance(theta, list | tuple | np.ndarray) and len(theta) else [theta]
-        thetas = [None if value is None else _check_theta(value) for value in given]
-        if kernel == "cosine" and not cosine_pca:
-            thetas = [None]
+        self._kernel = _find_kernel(kernel, shared=False)
+        given: Any = theta if isinstance(theta, list | tuple | np.ndarray) and len(theta) else [theta]
+        thetas = list(given) if self._kernel.profile or cosine_pca else [None]
         arrays = class_arrays(states, least_images=2)
         self.classes, self._shape = list(arrays), list(next(iter(arrays.values())).shape[1:])
-        self._family, self._n_scales, self._residual = _FAMILIES[kernel], _check_scales(n_scales), residual
+        self._family, self._n_scales, self._residual = (
+            kernel.removesuffix("_mixture"),
+            _check_scales(n_scales),
+            residual,
+        )
         self._n_thetas, self._fingerprint = len(thetas), fingerprint_of(states)
         self._units = states.units if isinstance(states, States) else None
         self._device = pick_device(device, statistics=True)
-        self._calibration: list[Tensor] = []
+        self._calibration: list[np.ndarray] = []
 
         def fit_one(cell: tuple[int, int]) -> tuple[tuple[int, int], list[_Embedding]]:
             layer, name = cell[0], self.classes[cell[1]]
-            x = torch.tensor(arrays[name][:, layer].astype(np.float32), device=self._device)
-            embeddings = _fit(x, self._family, thetas)
+            embeddings = list(_Embedding.fit(self._tensor(arrays[name][:, layer]), self._kernel, thetas))
             if not all(0 < embedding.sigma < math.inf for embedding in embeddings):
                 raise InputError(
                     f"The images of class {name!r} are all the same at layer {layer + 1}, so it has no bandwidth. "
@@ -87,17 +80,17 @@ class ClassEmbeddings:
     def _cells(self) -> list[tuple[int, int]]:
         return list(product(range(self._shape[0]), range(len(self.classes))))
 
+    def _tensor(self, x: np.ndarray) -> Tensor:
+        return torch.tensor(x.astype(np.float32), device=self._device)
+
     def _queries(self, queries: Any) -> np.ndarray:
         if not same_model(fingerprint_of(queries), self._fingerprint):
             raise InputError(
                 "The queries come from another model than the references, or another image_size or final_norm. "
                 "Extract both the same way."
             )
-        z = (
-            np.concatenate(list(class_arrays(queries).values()))
-            if isinstance(queries, Mapping)
-            else as_array(queries, "queries")
-        )
+        parts = list(class_arrays(queries).values()) if isinstance(queries, Mapping) else None
+        z = np.concatenate(parts) if parts else as_array(queries, "queries")
         if list(z.shape[1:]) != self._shape:
             raise InputError(
                 f"The queries have shape {z.shape}, but the references have (layers, width) {tuple(self._shape)}. "
@@ -106,42 +99,37 @@ class ClassEmbeddings:
         return z
 
     def _similarities(self, cell: tuple[int, int], z: Tensor) -> Tensor:
-        options = [_similarities(e, z, self._family, self._n_scales, self._residual) for e in self._fitted[cell]]
+        options = [e.similarities(z, self._kernel, self._n_scales, self._residual) for e in self._fitted[cell]]
         if len(options) == 1:
             return options[0]
         ratios = torch.stack([k.mean(1) / k.std(1).clamp_min(1e-30) for k in options])
         return torch.stack(options)[ratios.argmax(0), torch.arange(len(z), device=z.device)]
 
-    def _each_cell(self, queries: Any, measure: Callable[[tuple[int, int], Tensor], Tensor], *shape: int) -> np.ndarray:
+    def _score(self, cell: tuple[int, int], z: Tensor) -> Tensor:
+        if not self._kernel.profile and self._n_thetas == 1:
+            return self._fitted[cell][0].cosine_score(z)
+        return self._similarities(cell, z).mean(1)
+
+    def _each_cell(self, z: np.ndarray, measure: Callable, classes: Sequence[int], *shape: int) -> np.ndarray:
         """`measure` at every layer and class, a bounded number of queries at a time: (q, layers, classes, *shape)."""
-        z = self._queries(queries)
-        result = np.empty((len(z), self._shape[0], len(self.classes), *shape), np.float32)
+        result = np.empty((len(z), self._shape[0], len(classes), *shape), np.float32)
 
         def one(task: tuple[int, int]) -> None:
             rows, layer = slice(task[0], task[0] + QUERIES_AT_ONCE), task[1]
-            chunk = torch.tensor(z[rows, layer].astype(np.float32), device=self._device)
-            for k in range(len(self.classes)):
-                result[rows, layer, k] = measure((layer, k), chunk).cpu().numpy()
+            chunk = self._tensor(z[rows, layer])
+            for column, k in enumerate(classes):
+                result[rows, layer, column] = measure((layer, k), chunk).cpu().numpy()
 
         list(on_threads(one, product(range(0, len(z), QUERIES_AT_ONCE), range(self._shape[0])), self._device))
         return result
 
     def score(self, queries: Any) -> np.ndarray:
         """S_{t,u}(z) of Eq. 19: (q, layers, width) -> (q, layers, classes). A mapping is scored class after class."""
-
-        def measure(cell: tuple[int, int], z: Tensor) -> Tensor:
-            if self._family == "cosine" and self._n_thetas == 1:  # linear, so the references' mean is enough
-                [embedding] = self._fitted[cell]
-                # In early layers all cosines are nearly 1, and float32 sums would blur their order.
-                query, points = (_unit_vectors(x.cpu().double()) for x in (embedding.project(z), embedding.points))
-                return query @ points.mean(0)
-            return self._similarities(cell, z).mean(1)
-
-        return self._each_cell(queries, measure)
+        return self._each_cell(self._queries(queries), self._score, range(len(self.classes)))
 
     def aggregate(self, queries: Any) -> np.ndarray:
         """Agg_u(z) of Eq. 21, the mean score over the layers: (q, classes)."""
-        return self.score(queries).mean(1)
+        return _layer_mean(self.score(queries))
 
     def votes(self, queries: Any) -> np.ndarray:
         """At how many layers class u outscores class v: (q, u, v). Eq. 20 holds where that is more than half."""
@@ -155,13 +143,14 @@ class ClassEmbeddings:
         """
         weights = []
         for k, name in enumerate(self.classes):
-            units = self._units[name] if self._units else range(len(self._fitted[0, k][0].points))
-            ids = np.unique(units, return_inverse=True)[1]
-            counts = _draw_counts(
-                _generator("bootstrap", seed, name), ids.max() + 1, whole_number("n_bootstrap", n_bootstrap, 2)
-            )[ids]
-            weights.append(torch.tensor(counts / counts.sum(0), dtype=torch.float32, device=self._device))
-        scores = self._each_cell(queries, lambda cell, z: self._similarities(cell, z) @ weights[cell[1]], n_bootstrap)
+            sample = _Sample(name, self._fitted[0, k][0].points[None], self._units[name] if self._units else None)
+            counts = sample.counts(whole_number("n_bootstrap", n_bootstrap, 2), seed)
+            weights.append(self._tensor(counts / counts.sum(0)))
+
+        def measure(cell: tuple[int, int], z: Tensor) -> Tensor:
+            return self._similarities(cell, z) @ weights[cell[1]]
+
+        scores = self._each_cell(self._queries(queries), measure, range(len(self.classes)), n_bootstrap)
         return np.moveaxis(scores, -1, 0)
 
     def calibrate(self, held_out: Mapping[Any, Any]) -> Self:
@@ -170,22 +159,28 @@ class ClassEmbeddings:
         arrays = class_arrays(held_out)
         if missing := [name for name in self.classes if not len(arrays.get(name, ()))]:
             raise InputError(f"There are no held-out images of {quoted_names(missing)}. Calibration needs every class.")
-        self._calibration = []
+        self._calibration, seen, last = [], [], self._shape[0] - 1
         for k, name in enumerate(self.classes):
             z = arrays[name]
+            if self._fitted[last, k][0].holds_any(self._tensor(z[:, last]), self._kernel):
+                seen.append(name)
             if isinstance(held_out, States) and held_out.units:
                 z = z[np.unique(held_out.units[name], return_index=True)[1]]
-            self._calibration.append(torch.from_numpy(self.aggregate(z)[:, k].copy()))
+            self._calibration.append(_layer_mean(self._each_cell(z, self._score, [k]))[:, 0])
+        if seen:
+            warn(
+                f"Some held-out images of {quoted_names(seen)} are references, which score too well: p-values will be "
+                "too small, and sets will not cover. Calibrate on other images."
+            )
         return self
 
     def p_values(self, queries: Any) -> np.ndarray:
         """A conformal p-value for "this query is of class u", on one scale for all classes: (q, classes)."""
         if not self._calibration:
             raise InputError("p-values need held-out images of each class. Call calibrate() first.")
-        scores = torch.from_numpy(self.aggregate(queries)).T
-        return torch.stack(
-            [_conformal_p_values(*pair) for pair in zip(scores, self._calibration, strict=True)], 1
-        ).numpy()
+        # The share of a class's held-out members that score no higher than the query, which counts as one of them.
+        by_class = zip(self.aggregate(queries).T, self._calibration, strict=True)
+        return np.stack([(1 + np.sort(own).searchsorted(s, "right")) / (1 + len(own)) for s, own in by_class], 1)
 
     def prediction_sets(self, queries: Any, *, level: float = 0.9) -> np.ndarray:
         """The classes that cannot be ruled out, as booleans (q, classes).
@@ -208,7 +203,7 @@ class ClassEmbeddings:
             for i, embedding in enumerate(embeddings)
             for field, tensor in embedding._asdict().items()
         }
-        arrays |= {f"calibration/{k}": scores.numpy() for k, scores in enumerate(self._calibration)}
+        arrays |= {f"calibration/{k}": scores for k, scores in enumerate(self._calibration)}
         stored.write(path, "embeddings", arrays, {name.lstrip("_"): getattr(self, name) for name in _SETTINGS})
 
     @classmethod
@@ -218,11 +213,12 @@ class ClassEmbeddings:
         self = cls.__new__(cls)
         self.__dict__.update({name: about[name.lstrip("_")] for name in _SETTINGS})
         self._device = pick_device(device, statistics=True)
+        self._kernel = _find_kernel(self._family if self._family == "cosine" else f"{self._family}_mixture")
 
         def embedding(prefix: str) -> _Embedding:
             return _Embedding(*(torch.from_numpy(arrays[prefix + f]).to(self._device) for f in _Embedding._fields))
 
         self._fitted = {(t, k): [embedding(f"{t}/{k}/{i}/") for i in range(self._n_thetas)] for t, k in self._cells()}
         calibrated = range(len(self.classes)) if "calibration/0" in arrays else ()
-        self._calibration = [torch.from_numpy(arrays[f"calibration/{k}"]) for k in calibrated]
+        self._calibration = [arrays[f"calibration/{k}"] for k in calibrated]
         return self

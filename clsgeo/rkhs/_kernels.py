@@ -1,16 +1,52 @@
-"""Kernels (Eq. 12, 13) and the median heuristic. Every kernel here is a function of a squared distance."""
+"""Kernels (Eq. 12, 13) and the median heuristic."""
 
 import math
 from collections import Counter
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._base import InputError
+from .._base import InputError, unknown_name, whole_number
 
-LOG2_E = math.log2(math.e)
+
+def gaussian(d2: Any, sigma: Any, xp: Any = torch) -> Any:
+    return xp.exp(-d2 / (2 * sigma**2))
+
+
+def laplace(d2: Any, sigma: Any, xp: Any = torch) -> Any:
+    return xp.exp(-xp.sqrt(d2) / sigma)
+
+
+class Kernel(NamedTuple):
+    profile: Callable[..., Any] | None  # of a squared distance, a bandwidth, and NumPy or torch; the cosine has none
+    shared: bool = False  # one bandwidth for all classes, in place of a mixture that is tuned for each pair
+    power: int | None = None  # p, if the profile is exp(−(d/σ)^p / p), which has a faster path
+
+
+# A tuned kernel is named FAMILY_mixture; saved embeddings record the FAMILY.
+KERNELS = {
+    "cosine": Kernel(None),
+    "rbf_mixture": Kernel(gaussian, power=2),
+    "laplace_mixture": Kernel(laplace, power=1),
+    "rbf_shared": Kernel(gaussian, shared=True, power=2),
+}
+
+
+def find_kernel(name: str, *, shared: bool = True, cosine: bool = True) -> Kernel:
+    """The table's entry, among the kinds that the caller can use."""
+    known = {key: k for key, k in KERNELS.items() if (shared or not k.shared) and (cosine or k.profile)}
+    if name not in known:
+        raise unknown_name("kernel", name, known)
+    return known[name]
+
+
+def check_scales(n_scales: Any) -> int:
+    if whole_number("n_scales", n_scales, 1) not in (1, 3, 5, 7, 9):
+        raise InputError(f"n_scales must be 1, 3, 5, 7 or 9, to centre the grid on the median; not {n_scales}.")
+    return int(n_scales)
 
 
 def as_tensor(x: Any) -> Tensor:
@@ -41,40 +77,20 @@ def cosine_kernel(x: Any, y: Any) -> Tensor:
     return unit_vectors(as_tensor(x)) @ unit_vectors(as_tensor(y)).mT
 
 
-def _in_bandwidths(x: Any, y: Any, sigma: float) -> Tensor:
+def _gram(profile: Callable[..., Tensor], x: Any, y: Any, sigma: float) -> Tensor:
     if not sigma > 0:
         raise InputError(f"The bandwidth must be positive, not {sigma}. Are all the points identical?")
-    return squared_distances(as_tensor(x), as_tensor(y)) / sigma**2
+    return profile(squared_distances(as_tensor(x), as_tensor(y)), sigma)
 
 
 def gaussian_kernel(x: Any, y: Any, sigma: float) -> Tensor:
     """exp(−‖x − y‖² / 2σ²) (one term of Eq. 13): shape (n, m)."""
-    return torch.exp(-_in_bandwidths(x, y, sigma) / 2)
+    return _gram(gaussian, x, y, sigma)
 
 
 def laplace_kernel(x: Any, y: Any, sigma: float) -> Tensor:
     """exp(−‖x − y‖ / σ): shape (n, m)."""
-    return torch.exp(-_in_bandwidths(x, y, sigma).sqrt())
-
-
-def kernel_ladder(d2: Tensor, sigma: Tensor, family: str, n_scales: int) -> Tensor:
-    """The kernels at bandwidths σ·2^k, k centred on 0, narrowest first: (layers, a, b) -> (layers, scales, a, b).
-
-    Halving the bandwidth squares a Laplace kernel and raises a Gaussian to the fourth power, so one exp serves all.
-    """
-    if family == "cosine":  # between unit vectors the cosine is 1 − d²/2, and MMD ignores the constant
-        return -0.5 * d2[:, None]
-    ladder = d2.new_empty(len(d2), n_scales, *d2.shape[1:])
-    widest = sigma[:, None, None] * 2 ** (n_scales // 2)
-    if family == "laplace":
-        torch.div(d2.clamp_min(0).sqrt_(), -widest / LOG2_E, out=ladder[:, -1]).exp2_()
-    else:
-        torch.mul(d2, -0.5 * LOG2_E / widest**2, out=ladder[:, -1]).clamp_max_(0).exp2_()
-    for s in reversed(range(n_scales - 1)):
-        torch.mul(ladder[:, s + 1], ladder[:, s + 1], out=ladder[:, s])
-        if family == "rbf":
-            ladder[:, s].mul_(ladder[:, s])
-    return ladder
+    return _gram(laplace, x, y, sigma)
 
 
 def coincident_pairs(x: Tensor) -> int:

@@ -1,7 +1,7 @@
 """KME Algorithm 1 as it is written, in NumPy and float64: the tests' oracle and the benchmarks' baseline.
 
 A PCA for each θ, a Gram matrix for each bandwidth, a resampled Gram matrix for each replicate. It shares its random
-draws with the fast path, and none of its arithmetic.
+draws and the table of kernels with the fast path, and none of its arithmetic.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .._base import InputError, unknown_name, whole_number
+from .._base import InputError, whole_number
+from ._kernels import KERNELS, check_scales, find_kernel
 from ._pca import check_theta
 from ._samples import draw_counts, generator
-from ._selection import MIXTURES, check_scales
 
 Array = np.ndarray
 
@@ -57,8 +57,7 @@ def check_input(
     states: Mapping[Any, Any], kernel: str, thetas: Sequence[float], n_scales: int, n_bootstrap: int
 ) -> tuple[dict[str, Array], int]:
     """The states in float64, and their depth."""
-    if kernel not in (known := ["cosine", *MIXTURES]):
-        raise unknown_name("tuned kernel", kernel, known)
+    find_kernel(kernel, shared=False)
     check_scales(n_scales)
     whole_number("n_bootstrap", n_bootstrap, 2)
     for theta in thetas:
@@ -93,10 +92,9 @@ def median_distance(points: Array) -> float:
 
 
 def gram(x: Array, y: Array, kernel: str, sigma: float) -> Array:
-    if kernel == "cosine":
-        return (x / np.linalg.norm(x, axis=1, keepdims=True)) @ (y / np.linalg.norm(y, axis=1, keepdims=True)).T
-    d2 = squared_distances(x, y)
-    return np.exp(-np.sqrt(d2) / sigma) if kernel == "laplace_mixture" else np.exp(-d2 / (2 * sigma**2))
+    if profile := KERNELS[kernel].profile:
+        return profile(squared_distances(x, y), sigma, np)
+    return (x / np.linalg.norm(x, axis=1, keepdims=True)) @ (y / np.linalg.norm(y, axis=1, keepdims=True)).T
 
 
 def gram_matrices(x: Array, y: Array, kernel: str, sigma: float) -> tuple[Array, Array, Array]:

@@ -9,7 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._kernels import coincident_pairs
+from ._kernels import coincident_pairs, median_distance
+
+MEDIAN_SUBSAMPLE = 2000
 
 
 def generator(*key: object) -> np.random.Generator:
@@ -21,6 +23,14 @@ def draw_counts(rng: np.random.Generator, size: int, n_bootstrap: int) -> np.nda
     """How often each of `size` things is drawn in each resample: (size, n_bootstrap)."""
     draws = rng.integers(size, size=(n_bootstrap, size)) * n_bootstrap + np.arange(n_bootstrap)[:, None]
     return np.bincount(draws.ravel(), minlength=size * n_bootstrap).reshape(size, n_bootstrap)
+
+
+def pooled_median(layer: Sequence[np.ndarray]) -> float:
+    """The shared bandwidth of one layer: the median distance in a fixed subsample of all classes' images."""
+    starts = np.cumsum([0, *map(len, layer)])
+    rows = np.sort(generator("median").permutation(starts[-1])[:MEDIAN_SUBSAMPLE])
+    owners = np.searchsorted(starts, rows, side="right") - 1
+    return median_distance(np.stack([layer[k][row - starts[k]] for k, row in zip(owners, rows, strict=True)]))
 
 
 @dataclass
@@ -43,6 +53,11 @@ class Sample:
         """Σ (x − mean)(x − mean)ᵀ, which every pair that this class is in can share."""
         centred = self.x - self.mean
         return centred.mT @ centred
+
+    def counts(self, n_bootstrap: int, seed: int) -> np.ndarray:
+        """How often each image is drawn in each resample of this class alone: (images, n_bootstrap)."""
+        units = np.unique(self.units or range(len(self)), return_inverse=True)[1]
+        return draw_counts(generator("bootstrap", seed, self.name), units.max() + 1, n_bootstrap)[units]
 
     def rows(self, mask: np.ndarray, tag: object) -> "Sample":
         units = None if self.units is None else np.array(self.units)[mask].tolist()
@@ -110,8 +125,6 @@ class Pair:
         single = np.concatenate([only_a, only_b])
         was_a = np.arange(len(single)) < len(only_a)
         swap = np.zeros((1 + n_permutations, self.units.max() + 1), dtype=bool)
-        swap[1:, single] = (
-            rng.permuted(np.tile(np.arange(len(single)), (n_permutations, 1)), axis=1) < len(only_a)
-        ) != was_a
+        swap[1:, single] = rng.permuted(np.tile(was_a, (n_permutations, 1)), axis=1) != was_a
         swap[1:, both] = rng.random((n_permutations, len(both))) < 0.5
         return swap[:, self.units] ^ (np.arange(len(self.units)) < len(self.a))
