@@ -13,7 +13,7 @@ import transformers as hf
 from PIL import Image
 
 from clsgeo import DataWarning, InputError, extract
-from clsgeo.backbones import load_backbone
+from clsgeo.backbones import _products, load_backbone
 from clsgeo.backbones._backbone import leading_tokens
 
 from .conftest import TINY, make_folder, picture
@@ -257,7 +257,7 @@ def test_blocks_are_counted_from_one(library, t, tiny):
 def test_the_private_parts_of_other_libraries_are_where_they_were():
     assert hasattr(timm.models.VisionTransformer, "_pos_embed"), "timm moved it: mend TimmBackbone._embed"
     if torch.backends.mkldnn.is_available():
-        for name in ("_linear_pointwise", "_reorder_linear_weight"):
+        for name in _products.OPERATORS:
             assert hasattr(torch.ops.mkldnn, name), f"torch moved {name}: mend backbones/_products.py"
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-import threading
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,82 +13,65 @@ import numpy as np
 import torch
 
 from .._base import (
+    MARK,
     InputError,
     Store,
     digest,
+    native_bfloat16,
     on_dask,
     on_threads,
     pick_device,
     progress,
     quoted_names,
+    unknown_name,
     warn,
     whole_number,
 )
 from ..backbones import _DEFAULT_MODEL, Backbone, _ModelSummary, _open_model, _portable
 from ..data import Dataset, _decode, _Item, _Range, _UnreadableImage, open_dataset
 from ._container import States
+from ._encoder import PRECISIONS, Encoder, Entry, choose_precision
 from ._outputs import model_outputs
 from ._saved import as_asked, holds_states, layer_norm, normed, sampled
 
 MAX_STATE_BYTES = 16 * 10**9
-Entry = dict[str, np.ndarray]
-_MOVING = threading.Lock()
+TOKENS_A_BATCH = {"float32": 800, "bfloat16": 1600, "gpu": 12800}
+LONG = 500 * 12 * 197 * 768**2  # images x blocks x tokens x width²: a minute or two of a laptop
+_HINT = (
+    "Extracting {:,} images in float32. With precision='auto' this device would use bfloat16, which on a CPU saves "
+    "over half the time, and moves ViT-Base's states by under 1% of their spread."
+)
 
 
-@dataclass
-class _Encoder:
-    """All that a worker needs besides the images."""
-
-    backbone: Backbone
-    device: Any
-    intensity_range: _Range | None
-    batch_size: int
-
-    def forward(self, pixels: torch.Tensor) -> list[Entry]:
-        """States and logits, halving the batch for good whenever the device runs out of memory."""
-        device = pick_device(self.device)
-        with _MOVING:
-            if next(self.backbone.parameters()).device.type != device.type:
-                self.backbone.to(device)
-        entries: list[Entry] = []
-        while len(entries) < len(pixels):
-            batch = pixels[len(entries) :][: self.batch_size]
-            try:
-                with torch.inference_mode():
-                    states, logits = self.backbone(batch.to(device, torch.float32))
-            except RuntimeError as error:
-                if "out of memory" not in str(error) or len(batch) == 1:
-                    raise
-                self.batch_size = len(batch) // 2
-                continue
-            columns = {"states": states} if logits is None else {"states": states, "logits": logits}
-            arrays = {name: column.cpu().numpy() for name, column in columns.items()}
-            entries += [{name: array[i] for name, array in arrays.items()} for i in range(len(batch))]
-        return entries
-
-
-def _encode(encoder: _Encoder, contents: dict[str, bytes]) -> dict[str, Entry | str]:
+def _encode(shared: tuple[Encoder, _Range | None], contents: dict[str, bytes]) -> dict[str, Entry | str]:
     """For each image its entry, or the reason why it has none."""
+    encoder, intensity_range = shared
     results: dict[str, Entry | str] = {}
     pixels = {}
     for key, content in contents.items():
         try:
-            pixels[key] = encoder.backbone.pixels([_decode(content, encoder.intensity_range)])
+            pixels[key] = encoder.backbone.pixels([_decode(content, intensity_range)])
         except _UnreadableImage as error:
             results[key] = str(error)
     if pixels:
-        results |= zip(pixels, encoder.forward(torch.cat(list(pixels.values()))), strict=True)
+        results |= zip(pixels, encoder(torch.cat(list(pixels.values()))), strict=True)
     return results
 
 
+@dataclass
 class _Extraction:
     """Entries by image content: from the cache where they are, computed where they are not."""
 
-    def __init__(
-        self, summary: _ModelSummary, load: Callable[[], Backbone], dataset: Dataset, device: Any, scheduler: Any
-    ) -> None:
-        self.summary, self.load, self.dataset, self.device, self.scheduler = summary, load, dataset, device, scheduler
-        self.store = Store("states", digest(summary.weights, summary.preprocessing)[:32])
+    summary: _ModelSummary
+    load: Callable[[], Backbone]
+    dataset: Dataset
+    device: Any
+    precision: str
+    scheduler: Any
+
+    def __post_init__(self) -> None:
+        model = digest(self.summary.weights, self.summary.preprocessing)[:32]
+        self.store = Store("states", model if self.precision == "float32" else f"{model}-{self.precision}")
         self.entries: dict[str, Entry] = {}
         self.keys: dict[str, str] = {}
         self.failed: dict[str, str] = {}
@@ -120,20 +103,27 @@ class _Extraction:
     def _stored_as(self, key: str) -> str:
         return digest(key, self.dataset._intensity_range) if self.dataset._intensity_range else key
 
+    def _could_be_faster(self, count: int, device: torch.device) -> bool:
+        work = count * self.summary.depth * self.summary.tokens * self.summary.width**2
+        long = work >= LONG * (1 if device.type == "cpu" else 50)
+        return long and self.precision == "float32" and not self.scheduler and native_bfloat16(device)
+
     def _compute(self, missing: dict[str, list[_Item]]) -> None:
         if not missing:
             return
         summary, keys = self.summary, list(missing)
         device = torch.device("cpu") if self.scheduler else pick_device(self.device)
-        size = max(1, (800 if device.type == "cpu" else 12800) // summary.tokens)
-        encoder = _Encoder(self.load(), self.device, self.dataset._intensity_range, size)
+        size = max(1, TOKENS_A_BATCH[self.precision if device.type == "cpu" else "gpu"] // summary.tokens)
+        shared = Encoder(self.load(), self.device, self.precision, size), self.dataset._intensity_range
         tasks = ({key: missing[key][0].read() for key in keys[i : i + size]} for i in range(0, len(keys), size))
         results: Iterator[dict[str, Entry | str]]
         if self.scheduler:
-            results = on_dask(_encode, encoder, tasks, self.scheduler)
+            results = on_dask(_encode, shared, tasks, self.scheduler)
         else:
-            results = on_threads(partial(_encode, encoder), tasks, device)
+            results = on_threads(partial(_encode, shared), tasks, device)
         with progress(len(keys), "extracting", "image") as bar:
+            if not bar.disable and self._could_be_faster(len(keys), device):
+                bar.write(MARK + _HINT.format(len(keys)), file=sys.stderr)
             for result in results:
                 for key, entry in result.items():
                     if isinstance(entry, str):
@@ -178,6 +168,7 @@ def extract(
     crop_positions: bool = False,
     preprocess: Any = None,
     device: str | torch.device = "auto",
+    precision: str = "float32",
     final_norm: bool = False,
     scheduler: Any = None,
 ) -> States:
@@ -195,20 +186,23 @@ def extract(
         crop_positions: give a smaller `image_size` the middle of the position embeddings, and do not interpolate them.
         preprocess: preprocessing for a model that carries none. Overriding a model's own gives a warning.
         device: where the model runs.
+        precision: `"float32"`; `"bfloat16"`, which is faster and a little less exact, and is refused on a device that
+            would emulate it; or `"auto"`, the fastest that the device does natively. The states are float32 arrays.
         final_norm: apply the model's final norm to every layer. By default the states are the blocks' raw outputs.
             Saved states carry the norm, so this works on them too.
         scheduler: a Dask `Client` or address, to spread the work over its workers.
     """
     size = None if n_per_class is None else whole_number("n_per_class", n_per_class, 1)
     seed = whole_number("seed", seed, 0)
+    if precision not in PRECISIONS:
+        raise unknown_name("precision", precision, PRECISIONS)
     if holds_states(data):
         if split not in (None, "all"):
             raise InputError("Saved states have no splits. Leave out `split`.")
         states = as_asked(sampled(data, classes, size, seed), final_norm)
         _report(states, size)
         return states
-    if not scheduler:
-        pick_device(device)
+    precision = choose_precision(precision, device, scheduler)
     dataset = open_dataset(data, classes=classes)
     queues = dataset._queues(split, seed)
     summary, load = _open_model(
@@ -217,7 +211,7 @@ def extract(
     count = sum(len(queue[:size]) for queue in queues.values())
     if 4 * count * summary.depth * summary.width > MAX_STATE_BYTES:
         raise InputError(f"The states of {count:,} images need over {MAX_STATE_BYTES // 10**9} GB. Lower n_per_class.")
-    work = _Extraction(summary, load, dataset, device, scheduler)
+    work = _Extraction(summary, load, dataset, device, precision, scheduler)
     chosen = work.sample(queues, size)
     if not any(chosen.values()):
         raise InputError(
@@ -238,10 +232,15 @@ def extract(
     states.outputs = model_outputs(dataset, summary.labels, summary.named_outputs)
     states.model = str(model) if isinstance(model, str | os.PathLike) else type(model).__name__
     states.fingerprint = f"{summary.weights}.{summary.preprocessing[:12]}"
-    states.final_norm, states.precision, states._norm = False, "float32", summary.norm
+    states.final_norm, states.precision, states._norm = False, precision, summary.norm
     if source := _portable(model, preprocess):
-        sizes = {"image_size": image_size and int(image_size), "crop_positions": bool(crop_positions)}
-        states._source = source | sizes | {"revision": revision, "final_norm": False}
+        states._source = source | {
+            "revision": revision,
+            "image_size": image_size and int(image_size),
+            "crop_positions": bool(crop_positions),
+            "precision": "auto" if precision == "bfloat16" else precision,  # the next machine may have none
+            "final_norm": False,
+        }
     states.skipped = dataset.skipped | work.failed
     if final_norm:
         states = normed(states, partial(layer_norm, summary.norm) if summary.norm else load().cpu().norm)

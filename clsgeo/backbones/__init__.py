@@ -1,6 +1,7 @@
 """Vision Transformers behind one interface: the only place that knows how transformers and timm differ."""
 
 from ._backbone import Backbone, BlockParts
+from ._bfloat16 import in_bfloat16 as _in_bfloat16
 from ._load import load_backbone
 from ._locate import DEFAULT_MODEL as _DEFAULT_MODEL
 from ._locate import folder_of as _folder_of

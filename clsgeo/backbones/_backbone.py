@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -81,9 +82,13 @@ class Backbone(nn.Module):
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
         """Raw [CLS] after each block, (images, depth, width); and the logits, if there is a head."""
+        last = partial(self._leading, self.depth, count=self._head_tokens)
+        return self._through([*(partial(self.block, t) for t in range(1, self.depth)), last], pixels)
+
+    def _through(self, blocks: Iterable[Step], pixels: Tensor) -> tuple[Tensor, Tensor | None]:
         tokens, states = self.embed(pixels), []
-        for t in range(1, self.depth + 1):
-            tokens = self._leading(t, tokens, None if t < self.depth else self._head_tokens)
+        for block in blocks:
+            tokens = block(tokens)
             states.append(tokens[:, 0].clone())
         return torch.stack(states, dim=1), None if self.labels is None else self._logits(tokens)
 

@@ -1,4 +1,8 @@
-"""Faster linear layers on the CPU. torch gives them to MKL, which oneDNN beats on AMD's AVX-512 processors."""
+"""Faster linear layers on the CPU. torch gives them to MKL, which oneDNN beats on AMD's AVX-512 processors.
+
+This is the only file that calls torch's private oneDNN operators, the ones that torch.compile uses. A build without
+them keeps torch's own layers.
+"""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -8,8 +12,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-# The operator is the one that torch.compile uses. A build without it keeps torch's own layers.
-AVAILABLE = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+OPERATORS = ("_linear_pointwise", "_reorder_linear_weight")
+AVAILABLE = torch.backends.cpu.get_cpu_capability() == "AVX512" and all(hasattr(torch.ops.mkldnn, x) for x in OPERATORS)
+_USUAL_ROWS = 1576  # only a hint for the layout of a packed weight
 
 
 class OneDNN(TorchFunctionMode):
@@ -27,3 +32,13 @@ def fast_products(tokens: Tensor) -> AbstractContextManager:
     recorded = torch.is_grad_enabled() or torch.jit.is_tracing() or torch.compiler.is_compiling()
     plain = not recorded and tokens.is_cpu and not torch.is_autocast_enabled("cpu")
     return OneDNN() if AVAILABLE and plain and torch.backends.mkldnn.enabled else nullcontext()
+
+
+def bfloat16_linear(weight: Tensor, bias: Tensor, gelu: bool = False) -> Callable[[Tensor], Tensor]:
+    """x ↦ x Wᵀ + b in bfloat16, then GELU if asked. For oneDNN, W is packed once and GELU is part of the product."""
+    weight, bias = weight.bfloat16().contiguous(), bias.bfloat16()
+    if AVAILABLE and weight.is_cpu and torch.backends.mkldnn.enabled:
+        packed, then = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS), "gelu" if gelu else "none"
+        return lambda x: torch.ops.mkldnn._linear_pointwise(x.bfloat16(), packed, bias, then, [], "none")
+    activation = torch.nn.GELU() if gelu else torch.nn.Identity()
+    return lambda x: activation(torch.nn.functional.linear(x.bfloat16(), weight, bias))

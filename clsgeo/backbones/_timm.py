@@ -18,7 +18,7 @@ def _is_plain(block: Any) -> bool:
     if type(block) is not Block or type(block.attn) is not Attention:
         return False
     working = {name for name, part in block.attn.named_children() if not isinstance(part, nn.Identity | nn.Dropout)}
-    return working == {"qkv", "proj"}
+    return working == {"qkv", "proj"} and block.attn.proj.in_features == block.attn.qkv.in_features
 
 
 class TimmBackbone(Backbone):
