@@ -22,6 +22,7 @@ Data = Annotated[str | None, Option(help="A manifest, folder, archive, label tab
 Classes = Annotated[str | None, Option(help="The classes to use: a,b,c.")]
 Model = Annotated[str | None, Option(help="A Hub id or a local folder.")]
 Scheduler = Annotated[str | None, Option(help="The address of a Dask scheduler.")]
+Precision = Annotated[str | None, Option(help="Of extraction: float32, bfloat16 or auto.  [default: float32]")]
 Pairs = Annotated[list[str] | None, Option("-p", "--parameter", metavar="NAME VALUE", help="Set a notebook parameter.")]
 
 
@@ -39,6 +40,7 @@ def run(
     out: Annotated[Path | None, Option(help="The folder for the results.  [default: results]")] = None,
     pairs: Pairs = None,
     file: Annotated[Path | None, Option("-f", "--file", help="A YAML file of parameters.")] = None,
+    precision: Precision = None,
     scheduler: Scheduler = None,
     show: Annotated[bool, Option("--list", help="List the notebooks and their parameters, and stop.")] = False,
 ) -> None:
@@ -49,7 +51,7 @@ def run(
     if show:
         return _commands.list_notebooks(notebooks or [])
     given = (read_yaml(file) if file else {}) | _given(
-        pairs, data=data, classes=classes, model=model, scheduler=scheduler
+        pairs, data=data, classes=classes, model=model, precision=precision, scheduler=scheduler
     )
     folder = given.pop("output_dir", None)
     index, errors = _commands.run(notebooks or [], given, Path(out or folder or "results").expanduser())
@@ -66,13 +68,14 @@ def sweep(
     ] = None,
     data: Data = None,
     pairs: Pairs = None,
+    precision: Precision = None,
     scheduler: Scheduler = None,
     images: Annotated[Path | None, Option(help="The folder in which the file's relative paths start.")] = None,
 ) -> None:
     """Run a list or grid of settings. Run again, it does only what is missing or has changed."""
     from .._batch import sweep
 
-    given = _given(pairs, data=data, scheduler=scheduler)
+    given = _given(pairs, data=data, precision=precision, scheduler=scheduler)
     index, entries = sweep(file, out or Path("results", file.stem), given, images)
     print(index.absolute())
     if failed := sum(entry.error is not None for entry in entries):
@@ -108,6 +111,7 @@ def score(
     preprocess: Annotated[str | None, Option(help="A Hub id or folder whose preprocessing to use.")] = None,
     seed: int = 0,
     device: str = "auto",
+    precision: Precision = None,
     out: Annotated[Path | None, Option(help="A new CSV file.  [default: standard output]")] = None,
 ) -> None:
     """Score images against each class's kernel mean embedding, and write a CSV row for each."""
@@ -121,7 +125,7 @@ def score(
         {"kernel": kernel, "theta": theta, "residual": residual},
         {"classes": classes, "n_per_class": n_per_class, "seed": seed},
         {"device": device, "crop_positions": crop_positions}
-        | _given(None, model=model, image_size=image_size, preprocess=preprocess),
+        | _given(None, model=model, image_size=image_size, preprocess=preprocess, precision=precision),
     )
     if out:
         out.parent.mkdir(parents=True, exist_ok=True)
