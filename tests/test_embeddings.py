@@ -33,6 +33,20 @@ def test_scores_are_the_literal_ones(kernel, monkeypatch):
     assert (embeddings.votes(QUERIES)[:, 0, 2] == (expected[..., 0] > expected[..., 2]).sum(1)).all()
 
 
+@pytest.mark.parametrize("options", [{"residual": True}, {"kernel": "cosine"}, {"kernel": "laplace_mixture"}])
+@pytest.mark.parametrize("scale", [1e-20, 1e18])
+def test_scores_ignore_the_scale(options, scale):
+    scores = ClassEmbeddings({name: x * scale for name, x in STATES.items()}, **options).score(QUERIES * scale)
+    np.testing.assert_allclose(scores, ClassEmbeddings(STATES, **options).score(QUERIES), rtol=1e-4)
+
+
+def test_limits_are_stated():
+    with pytest.raises(InputError, match="between 1e-30 and 1e30"):
+        ClassEmbeddings({"a": STATES["a"].astype(float) * 1e-60}, kernel="cosine")
+    with pytest.raises(InputError, match="n_bootstrap can be at most"):
+        ClassEmbeddings(STATES).bootstrap(QUERIES, n_bootstrap=10**8)
+
+
 def test_only_the_residual_and_no_pca_see_off_the_subspace():
     line = {"a": np.linspace(-1, 1, 20)[:, None, None] * [1.0, 0.0]}
     on, off = np.array([[[0.2, 0.0]]]), np.array([[[0.2, 1.0]]])

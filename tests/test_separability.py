@@ -145,6 +145,26 @@ def test_gaussian_ignores_rotation_shift_and_scale(seed):
         assert after == pytest.approx(before, rel=1e-3, abs=1e-5)
 
 
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize(("scale", "dtype"), [(1e-20, np.float32), (1e18, np.float32), (1e-100, float)])
+def test_extreme_scales_change_only_sigma(kernel, scale, dtype):
+    states, options = gaussians((12, 9), layers=1), {"kernel": kernel, "n_permutations": 9}
+    expected = separability(states, **options).iloc[0]
+    row = separability({name: x.astype(dtype) * scale for name, x in states.items()}, **options).iloc[0]
+    assert (row.mmd2, row.snr, row.p_value) == close((expected.mmd2, expected.snr, expected.p_value))
+    assert row.sigma / scale == close(expected.sigma, nan_ok=True)
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e19])
+def test_the_formulas_hold_at_extreme_scales(scale):
+    x, y = (z[:, 0] for z in gaussians((12, 9)).values())
+    sigma = rkhs.median_distance(x)
+    assert rkhs.median_distance(x * scale) / scale == close(sigma)
+    assert rkhs.gaussian_kernel(x * scale, y * scale, sigma * scale).numpy() == close(rkhs.gaussian_kernel(x, y, sigma))
+    assert rkhs.cosine_kernel(x * scale, y).numpy() == close(rkhs.cosine_kernel(x, y))
+    assert rkhs.kernel_statistics(x * scale, y * scale)[0] == close(rkhs.kernel_statistics(x, y)[0])
+
+
 def test_unbiased():
     states = gaussians((6, 9), layers=600, width=3, shift=0)
     values = separability(states, kernel="cosine", n_bootstrap=2).mmd2
@@ -265,6 +285,9 @@ def test_constant_features_have_defined_values(kernel, value, n_bootstrap):
         (np.ones((5, 2, 12)), {"thetas": [0]}, "not 0"),
         (np.ones((5, 2, 12)), {"n_scales": [4]}, "not 4"),
         (np.ones((5, 2, 12)), {"n_bootstrap": 1}, "n_bootstrap"),
+        (np.ones((5, 2, 12)), {"n_bootstrap": 10**8}, "n_bootstrap can be at most 10,000,000"),
+        (np.ones((5, 2, 12)), {"n_bootstrap": 10**8, "kernel": "cosine"}, "n_bootstrap can be at most"),
+        (np.ones((5, 2, 12)), {"n_permutations": 10**8}, "n_permutations can be at most"),
         (np.ones((5, 2, 12)), {"device": "abacus"}, "abacus"),
     ],
 )

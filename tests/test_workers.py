@@ -5,6 +5,10 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
+from concurrent.futures import Future
+from contextlib import nullcontext
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -15,6 +19,7 @@ import clsgeo
 from clsgeo._base import _workers
 from clsgeo._studies import _separability
 from clsgeo.proximal import ProximalViT, train
+from clsgeo.rkhs._fast import _tuning
 from clsgeo.rkhs._kernels import KERNELS
 
 from .conftest import gaussians
@@ -60,6 +65,44 @@ def test_dask_equals_local_though_a_worker_is_killed(folder, tiny, monkeypatch, 
             table = clsgeo.separability(states, kernel=kernel, scheduler=client)
             pd.testing.assert_frame_equal(table, clsgeo.separability(states, kernel=kernel), check_exact=True)
         assert killed
+
+
+def test_ctrl_c_ends_a_cell_at_its_next_tile(monkeypatch):
+    inside, ladder, tiles = threading.Event(), _tuning.ladder, []
+
+    def interrupted(*arguments, **options):
+        inside.wait(10)
+        raise KeyboardInterrupt
+
+    def stalled(*arguments, **options):
+        tiles.append(inside.set())
+        _workers._thread.abandoned.wait(10)
+        return ladder(*arguments, **options)
+
+    monkeypatch.setattr(_workers, "wait", interrupted)
+    monkeypatch.setattr(_tuning, "ladder", stalled)
+    with pytest.raises(KeyboardInterrupt):
+        clsgeo.separability(gaussians((9, 9), layers=1), device="cpu")
+    assert len(tiles) == 1
+
+
+def test_the_window_grows_with_the_cluster(monkeypatch):
+    threads, in_flight = {"first": 1}, []
+
+    def submit(*arguments, pure):
+        (future := Future()).set_result(arguments[-1])
+        return future
+
+    def finish_one(pending, return_when):
+        in_flight.append(len(pending))
+        threads["later"] = 127
+        return {pending.pop()}, pending
+
+    client = Mock(nthreads=lambda: threads, submit=submit, scatter=lambda shared, **options: shared)
+    monkeypatch.setattr(_workers, "_connected", nullcontext)
+    monkeypatch.setattr("distributed.wait", finish_one)
+    assert sorted(_workers.on_dask(max, 0, range(600), client)) == list(range(600))
+    assert in_flight[:2] == [64, 512]
 
 
 def test_an_unreachable_scheduler(monkeypatch):

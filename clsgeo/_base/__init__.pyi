@@ -25,5 +25,6 @@ from ._text import read_yaml as read_yaml
 from ._text import validated as validated
 from ._workers import on_dask as on_dask
 from ._workers import on_threads as on_threads
+from ._workers import stop_if_abandoned as stop_if_abandoned
 from .cache import Store as Store
 from .stored import PathLike as PathLike

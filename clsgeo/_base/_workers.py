@@ -1,6 +1,7 @@
 """Map a function over tasks, on this machine's threads or on Dask workers."""
 
-from collections.abc import Callable, Iterable, Iterator
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from itertools import islice
@@ -13,21 +14,29 @@ from ._errors import InputError
 
 CONNECT_SECONDS = 5
 WAIT_FOR_WORKERS_SECONDS = 600
+_thread = threading.local()
 
 
-def _one_core() -> None:
+def _one_core(abandoned: threading.Event | None = None) -> None:
+    _thread.abandoned = abandoned
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # for this thread only; narrow kernels underflow, and denormals are slow
 
 
-def _windowed(submit: Callable[[Any], Any], first_done: Callable, tasks: Iterable[Any], size: int) -> Iterator[Any]:
-    """Results as they finish, with at most `size` tasks in flight: tasks may be large and made lazily."""
+def stop_if_abandoned() -> None:
+    """A long task calls this often: Ctrl-C reaches only the main thread, which then waits for its workers."""
+    if (abandoned := getattr(_thread, "abandoned", None)) and abandoned.is_set():
+        raise CancelledError
+
+
+def _windowed(submit: Callable, first_done: Callable, tasks: Iterable[Any], size: Callable[[], int]) -> Iterator[Any]:
+    """Results as they finish, with at most `size()` tasks in flight: tasks may be large and made lazily."""
     remaining = iter(tasks)
-    pending = {submit(task) for task in islice(remaining, size)}
+    pending = {submit(task) for task in islice(remaining, size())}
     try:
         while pending:
             done, pending = first_done(pending, return_when=FIRST_COMPLETED)
-            pending |= {submit(task) for task in islice(remaining, len(done))}
+            pending |= {submit(task) for task in islice(remaining, max(0, size() - len(pending)))}
             for future in done:
                 yield future.result()
     finally:
@@ -35,16 +44,19 @@ def _windowed(submit: Callable[[Any], Any], first_done: Callable, tasks: Iterabl
             future.cancel()
 
 
-def on_threads(function: Callable[[Any], Any], tasks: Iterable[Any], device: torch.device) -> Iterator[Any]:
+def on_threads(function: Callable[[Any], Any], tasks: Iterable[Any], device: torch.device) -> Generator:
     """One single-threaded worker a core, which beats one worker with many threads on matrices of our size.
 
     torch releases the GIL, so threads serve; unlike processes they work from notebooks and unguarded scripts.
     """
-    cores = torch.get_num_threads()
+    cores, abandoned = torch.get_num_threads(), threading.Event()
     workers = cores if device.type == "cpu" else 1
     try:
-        with full_precision(device), ThreadPoolExecutor(workers, initializer=_one_core) as pool:
-            yield from _windowed(lambda task: pool.submit(function, task), wait, tasks, 2 * workers)
+        with full_precision(device), ThreadPoolExecutor(workers, initializer=_one_core, initargs=(abandoned,)) as pool:
+            try:
+                yield from _windowed(lambda task: pool.submit(function, task), wait, tasks, lambda: 2 * workers)
+            finally:
+                abandoned.set()
     finally:
         torch.set_num_threads(cores)
 
@@ -74,7 +86,7 @@ def _on_worker(function: Callable[[Any, Any], Any], shared: Any, task: Any) -> A
         return function(shared, task)
 
 
-def on_dask(function: Callable[[Any, Any], Any], shared: Any, tasks: Iterable[Any], scheduler: Any) -> Iterator[Any]:
+def on_dask(function: Callable[[Any, Any], Any], shared: Any, tasks: Iterable[Any], scheduler: Any) -> Generator:
     """`function(shared, task)` on a cluster. `shared` goes to each worker once, so any of them may be lost."""
     with _connected(scheduler) as client:
         import distributed
@@ -84,7 +96,9 @@ def on_dask(function: Callable[[Any, Any], Any], shared: Any, tasks: Iterable[An
         except TimeoutError as error:
             raise InputError("The Dask scheduler has no workers. Start some, and run again.") from error
         [copy] = client.scatter([shared], broadcast=True, hash=False)
-        window = max(64, 4 * sum(client.nthreads().values()))
+
+        def window() -> int:  # asked anew each time, since a cluster may grow
+            return max(64, 4 * sum(client.nthreads().values()))
 
         def submit(task: Any) -> Any:
             return client.submit(_on_worker, function, copy, task, pure=False)

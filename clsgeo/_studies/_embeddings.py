@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._base import InputError, on_threads, pick_device, quoted_names, stored, warn, whole_number
+from .._base import InputError, on_threads, pick_device, quoted_names, stop_if_abandoned, stored, warn, whole_number
 from .._states import States, as_array, class_arrays, fingerprint_of, same_model
 from ..rkhs import _check_scales, _Embedding, _find_kernel, _Sample
 
@@ -67,7 +67,10 @@ class ClassEmbeddings:
 
         def fit_one(cell: tuple[int, int]) -> tuple[tuple[int, int], list[_Embedding]]:
             layer, name = cell[0], self.classes[cell[1]]
-            embeddings = list(_Embedding.fit(self._tensor(arrays[name][:, layer]), self._kernel, thetas))
+            x = arrays[name][:, layer]
+            if x.any() and not 1e-30 < float(np.abs(x).max()) < 1e30:  # embeddings are kept in float32
+                raise InputError(f"The states of {name!r} must be between 1e-30 and 1e30 in size. Rescale them all.")
+            embeddings = list(_Embedding.fit(self._tensor(x), self._kernel, thetas))
             if not all(0 < embedding.sigma < math.inf for embedding in embeddings):
                 raise InputError(
                     f"The images of class {name!r} are all the same at layer {layer + 1}, so it has no bandwidth. "
@@ -118,6 +121,7 @@ class ClassEmbeddings:
             rows, layer = slice(task[0], task[0] + QUERIES_AT_ONCE), task[1]
             chunk = self._tensor(z[rows, layer])
             for column, k in enumerate(classes):
+                stop_if_abandoned()
                 result[rows, layer, column] = measure((layer, k), chunk).cpu().numpy()
 
         list(on_threads(one, product(range(0, len(z), QUERIES_AT_ONCE), range(self._shape[0])), self._device))

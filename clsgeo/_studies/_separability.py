@@ -5,6 +5,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import chain, combinations, product
@@ -35,7 +36,8 @@ class _Study:
     arrays: list[np.ndarray]
     units: list[list[str]] | None
     settings: _Settings
-    sigmas: list[float]
+    scales: np.ndarray  # what each layer is divided by
+    sigmas: np.ndarray
     device: Any
 
 
@@ -48,14 +50,25 @@ def _run(study: _Study, task: _Task) -> tuple[_Task, _Columns]:
     device = pick_device(study.device, statistics=True)
 
     def sample(k: int) -> _Sample:
-        x = torch.from_numpy(study.arrays[k][:, list(task.layers)].swapaxes(0, 1).copy())
+        x = torch.from_numpy(np.stack([study.arrays[k][:, t] / float(study.scales[t]) for t in task.layers]))
         return _Sample(study.names[k], x.to(device, torch.float32), study.units[k] if study.units else None)
 
     samples = {k: sample(k) for k in (set(chain(*task.pairs)) if task.pairs else range(len(study.names)))}
-    columns = _cells(samples, task.pairs, study.settings, [study.sigmas[layer] for layer in task.layers])
+    columns = _cells(samples, task.pairs, study.settings, (study.sigmas / study.scales)[list(task.layers)].tolist())
     if not np.isfinite(columns["snr"]).all():
-        raise InputError("The states overflow float32. Scale them down.")
-    return task, columns | {"layer": np.tile(task.layers, len(columns["a"]) // len(task.layers))}
+        raise InputError("Some classes' states are so much larger than the rest that they overflow. Scale them alike.")
+    layer = np.tile(task.layers, len(columns["a"]) // len(task.layers))
+    return task, columns | {"layer": layer, "sigma": columns["sigma"] * study.scales[layer]}
+
+
+def _scales(arrays: list[np.ndarray]) -> np.ndarray:
+    """For each layer, a power of two near a typical class's largest entry.
+
+    Every kernel is free of scale, but float32's squares are not. Dividing by a power of two changes no digit.
+    """
+    largest = np.array([np.abs(x).max((0, 2)) for x in arrays], dtype=float)
+    typical = [np.median(layer[layer > 0]) if layer.any() else 1 for layer in largest.T]
+    return np.ldexp(0.5, np.frexp(typical)[1])
 
 
 def _plan(study: _Study, batch_entries: int) -> list[_Task]:
@@ -94,7 +107,7 @@ def _compute(study: _Study, scheduler: Any) -> list[_Columns]:
     done = {task: columns for task in tasks if store and (columns := store.read_arrays(digest(task)))}
     if left := [task for task in tasks if task not in done]:
         results = on_dask(_run, study, left, scheduler) if scheduler else on_threads(partial(_run, study), left, device)
-        with progress(len(left), study.settings.name, "task") as bar:
+        with closing(results), progress(len(left), study.settings.name, "task") as bar:
             for task, columns in results:
                 done[task] = columns
                 if store:
@@ -172,5 +185,5 @@ def separability(
     ordered = [arrays[name] for name in names]
     layers = ([x[:, layer] for x in ordered] for layer in range(ordered[0].shape[1]))
     sigmas = [_pooled_median(layer) if settings.kernel.shared else math.nan for layer in layers]
-    study = _Study(names, ordered, units, settings, sigmas, device)
+    study = _Study(names, ordered, units, settings, _scales(ordered), np.array(sigmas), device)
     return _table(_compute(study, scheduler), study, list(arrays))

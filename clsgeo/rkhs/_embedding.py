@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ._fast import mixture_in_place
-from ._kernels import Kernel, distance_factors, median_distance, unit_vectors
+from ._kernels import Kernel, distance_factors, magnitude, median_distance, unit_vectors
 from ._pca import check_theta, pca, retained_rank
 
 
@@ -21,7 +21,7 @@ class Embedding(NamedTuple):
     def fit(x: Tensor, kernel: Kernel, thetas: Sequence[float | None]) -> Iterator["Embedding"]:
         """The embedding of references x (n, d) for each θ. None means no PCA."""
         thetas = [None if theta is None else check_theta(theta) for theta in thetas]
-        variances, axes = pca(x) if any(thetas) else (x[:0], x[:0])
+        variances, axes = pca(x / magnitude(x)) if any(thetas) else (x[:0], x[:0])
         for theta in thetas:
             centre = x.mean(0) if theta or kernel.profile else torch.zeros_like(x[0])
             kept = axes[:, : retained_rank(variances, theta)].contiguous() if theta else x.new_empty(0)
@@ -42,10 +42,11 @@ class Embedding(NamedTuple):
         projected = self.project(z)
         if not kernel.profile:
             return unit_vectors(projected) @ self.points.T
-        d2 = distance_factors(projected)[0] @ distance_factors(self.points)[1].T
+        unit = magnitude(self.sigma)
+        d2 = distance_factors(projected := projected / unit)[0] @ distance_factors(self.points / unit)[1].T
         if residual:
-            d2 += ((z - self.centre).square().sum(1) - projected.square().sum(1)).clamp_min(0)[:, None]
-        return mixture_in_place(d2, kernel, self.sigma, n_scales)
+            d2 += (((z - self.centre) / unit).square().sum(1) - projected.square().sum(1)).clamp_min(0)[:, None]
+        return mixture_in_place(d2, kernel, self.sigma / unit, n_scales)
 
     def cosine_score(self, z: Tensor) -> Tensor:
         """Eq. 19 is linear under the cosine, so the references' mean direction is enough."""

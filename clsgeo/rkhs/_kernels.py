@@ -54,8 +54,14 @@ def as_tensor(x: Any) -> Tensor:
     return x if x.is_floating_point() else x.double()
 
 
+def magnitude(x: Tensor) -> float:
+    """A power of two near x's largest entry. Dividing by it is exact, and keeps squares within float32's range."""
+    return math.ldexp(0.5, math.frexp(float(x.detach().abs().max()))[1]) if x.numel() else 1
+
+
 def unit_vectors(x: Tensor) -> Tensor:
     """x / ‖x‖, and zero for a zero vector."""
+    x = x / magnitude(x)
     return x / x.norm(dim=-1, keepdim=True).clamp_min(torch.finfo(x.dtype).tiny)
 
 
@@ -80,7 +86,8 @@ def cosine_kernel(x: Any, y: Any) -> Tensor:
 def _gram(profile: Callable[..., Tensor], x: Any, y: Any, sigma: float) -> Tensor:
     if not sigma > 0:
         raise InputError(f"The bandwidth must be positive, not {sigma}. Are all the points identical?")
-    return profile(squared_distances(as_tensor(x), as_tensor(y)), sigma)
+    unit = magnitude(as_tensor(sigma))
+    return profile(squared_distances(as_tensor(x) / unit, as_tensor(y) / unit), sigma / unit)
 
 
 def gaussian_kernel(x: Any, y: Any, sigma: float) -> Tensor:
@@ -118,5 +125,6 @@ def root_median(d2: Tensor, zeros: int) -> float:
 def median_distance(x: Any) -> float:
     """The median heuristic: the root of the median positive squared distance between rows of x (n, d)."""
     x = as_tensor(x)
+    x = x / (unit := magnitude(x))
     i, j = torch.triu_indices(len(x), len(x), 1).to(x.device)
-    return root_median(squared_distances(x, x)[i, j], coincident_pairs(x))
+    return unit * root_median(squared_distances(x, x)[i, j], coincident_pairs(x))

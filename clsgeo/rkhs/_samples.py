@@ -9,9 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._base import InputError
 from ._kernels import coincident_pairs, median_distance
 
 MEDIAN_SUBSAMPLE = 2000
+MAX_DRAWS = 3 * 10**8  # resamples times images, which are all held at once: some 7 GB
 
 
 def generator(*key: object) -> np.random.Generator:
@@ -19,8 +21,14 @@ def generator(*key: object) -> np.random.Generator:
     return np.random.default_rng(list(hashlib.sha256(repr(key).encode()).digest()))
 
 
+def check_draws(name: str, count: int, images: int) -> None:
+    if count > (most := MAX_DRAWS // max(images, 30)):
+        raise InputError(f"{name} can be at most {most:,} with {images:,} images, not {count:,}. Lower it.")
+
+
 def draw_counts(rng: np.random.Generator, size: int, n_bootstrap: int) -> np.ndarray:
     """How often each of `size` things is drawn in each resample: (size, n_bootstrap)."""
+    check_draws("n_bootstrap", n_bootstrap, size)
     draws = rng.integers(size, size=(n_bootstrap, size)) * n_bootstrap + np.arange(n_bootstrap)[:, None]
     return np.bincount(draws.ravel(), minlength=size * n_bootstrap).reshape(size, n_bootstrap)
 
@@ -101,6 +109,7 @@ class Pair:
 
     def counts(self, n_bootstrap: int, seed: int) -> np.ndarray:
         """(images, 1 + n_bootstrap): ones for the sample itself, then each resample within the classes."""
+        check_draws("n_bootstrap", n_bootstrap, len(self.units))
         counts = np.ones((self.units.max() + 1, 1 + n_bootstrap), dtype=np.int64)
         for stratum, rng in zip(self.strata, self._generators("bootstrap", seed), strict=True):
             if len(stratum) and n_bootstrap:

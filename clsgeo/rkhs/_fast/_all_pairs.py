@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._base import stop_if_abandoned
 from .._kernels import distance_factors, unit_vectors
 from .._samples import Sample
 from ._ladder import LOG2_E
@@ -27,6 +28,7 @@ def _cosine_sums(samples: Sequence[Sample], counts: Sequence[Tensor]) -> tuple[T
     replicates = (within[:, None] + within - 2 * mean @ mean.T for within, mean in zip(own, means, strict=True))
     mmd2, first, second = next(replicates), own.new_zeros(()), own.new_zeros(())
     for replicate in replicates:
+        stop_if_abandoned()
         first, second = first + replicate.sub_(mmd2), second + replicate.square_()
     return mmd2, (second - first**2 / (len(own) - 1)) / (len(own) - 2)
 
@@ -46,6 +48,7 @@ def _gaussian_sums(samples: Sequence[Sample], counts: Sequence[Tensor], sigma: f
         start, widths = int(starts[band[0]]), sizes[band].tolist()
         left, sums = distance_factors(x[start : start + sum(widths)])[0], {k: x.new_zeros(own.shape) for k in band}
         for rows in (slice(lo, lo + STRIP) for lo in range(start, len(x), STRIP)):
+            stop_if_abandoned()
             gram = (right[rows] @ left.T).exp2_().sub_(typical)
             for k, part in zip(band, gram.split(widths, 1), strict=True):
                 sums[k].index_add_(0, owner[rows], (part @ counts[k]).mul_(c[rows]))

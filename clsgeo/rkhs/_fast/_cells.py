@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from .._samples import Pair, Sample
+from .._samples import Pair, Sample, check_draws
 from ._all_pairs import all_pairs
 from ._permutations import permuted_mmd2
 from ._settings import Columns, Settings, estimates, interval
@@ -32,6 +32,7 @@ def _one_pair(pair: Pair, s: Settings, shared_sigma: Sequence[float]) -> Columns
     wanted = math.ceil(max(len(pair.a), len(pair.b)) / (s.block_size or math.inf))
     n_blocks = max(1, min(wanted, pair.fewest_units // 2))
     blocks = pair.split(n_blocks, s.seed) if n_blocks > 1 else [pair]
+    check_draws("n_permutations", s.n_permutations, len(blocks[0].units))  # before any time goes on tuning
     if not s.tuned:
         kernel = Choice(s.kernel, [1.0] * layers, [width] * layers, shared_sigma, np.ones((layers, 1)))
         mmd2, variance, _ = held_out = _evaluate(kernel, blocks, s)

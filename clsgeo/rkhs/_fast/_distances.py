@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._base import stop_if_abandoned
 from .._kernels import distance_factors, root_median
 from .._samples import Pair
 from ._ladder import Ladder
@@ -65,22 +66,24 @@ class Distances:
                 self.tiles.append(Tile(rows, columns, row_side + column_side, copies, related))
                 self.d2.append(x.new_zeros(len(x), rows.stop - rows.start, columns.stop - columns.start))
 
+    def __iter__(self) -> Iterator[tuple[Tile, Tensor]]:
+        for tile_and_distances in zip(self.tiles, self.d2, strict=True):
+            stop_if_abandoned()
+            yield tile_and_distances
+
     def add(self, coordinates: Tensor) -> "Distances":
         left, right = distance_factors(coordinates)
-        for tile, d2 in zip(self.tiles, self.d2, strict=True):
+        for tile, d2 in self:
             d2.baddbmm_(left[:, tile.rows], right[:, tile.columns].mT)
         return self
 
     def kernels(self, ladder: Ladder) -> Iterator[tuple[Tile, Tensor]]:
         """Each tile's kernels, less a typical value. MMD ignores a constant, and float32 sums keep more digits."""
         typical = ladder(self.d2[0][:, :32, -32:]).mean((2, 3), keepdim=True)
-        for tile, d2 in zip(self.tiles, self.d2, strict=True):
+        for tile, d2 in self:
             yield tile, ladder(d2).sub_(typical)
 
     def medians(self) -> list[float]:
         """The median heuristic, for each layer."""
-        values = [
-            _above_diagonal(d2) if tile.rows == tile.columns else d2.flatten(1)
-            for tile, d2 in zip(self.tiles, self.d2, strict=True)
-        ]
+        values = [_above_diagonal(d2) if tile.rows == tile.columns else d2.flatten(1) for tile, d2 in self]
         return [root_median(*layer) for layer in zip(torch.cat(values, 1), self.pair.coincident, strict=True)]

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._kernels import Kernel, as_tensor, find_kernel, unit_vectors
+from .._kernels import Kernel, as_tensor, find_kernel, magnitude, unit_vectors
 from .._mmd import check_sizes
 from .._pca import pca, retained_rank, spectrum
 from .._samples import Pair, Sample
@@ -126,6 +126,6 @@ def kernel_statistics(
     check_sizes(x, y)
     s = Settings(kernel, [1], [n_scales], n_bootstrap, seed)
     pair = Pair(Sample("x", as_tensor(x)[None]), Sample("y", as_tensor(y)[None]))
-    distances = _distances(pair, pair.x, s.kernel)
+    distances = _distances(pair, pair.x / magnitude(pair.x), s.kernel)
     [eta], [q] = estimator(pair, s)(distances, _ladder(s.kernel, distances.medians(), n_scales, pair.x))
     return eta, q
