@@ -1,7 +1,10 @@
+import errno
 import io
+import os
 import shutil
 import tarfile
 import zipfile
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -68,6 +71,42 @@ def test_archives_read_as_their_folder(folder, tmp_path, kind, cache):
     next(cache.glob("data-v1/archives/*/9")).unlink(missing_ok=True)
     assert open_dataset(archive).audit() == ({}, [])
     assert open_dataset(archive).image("dog/1.png") == open_dataset(folder).image("dog/1.png")
+
+
+def test_a_damaged_member_is_unpacked_again(folder, tmp_path, cache):
+    data = open_dataset(shutil.make_archive(tmp_path / "packed", "zip", folder))
+    for path in cache.glob("data-v1/archives/*/*"):
+        path.write_bytes(path.read_bytes()[::-1])
+    assert data.audit() == ({}, []) and data.image("dog/1.png") == open_dataset(folder).image("dog/1.png")
+
+
+def test_a_refused_archive_leaves_nothing(folder, tmp_path, cache, monkeypatch):
+    archive = Path(shutil.make_archive(tmp_path / "packed", "gztar", folder))
+    (tmp_path / "cut.tgz").write_bytes(archive.read_bytes()[:30_000])
+    with pytest.raises(InputError, match="Cannot unpack"):
+        open_dataset(tmp_path / "cut.tgz")
+    monkeypatch.setattr(_archives, "MAX_MEMBERS", 10)
+    with pytest.raises(InputError, match="unpacks to over"):
+        open_dataset(archive)
+    assert not any(path.stat().st_size for path in cache.rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
+def test_a_cache_that_cannot_be_written(folder, tmp_path, cache, monkeypatch, code):
+    archive, real, barred = shutil.make_archive(tmp_path / "packed", "zip", folder), Path.open, [cache]
+
+    def guarded(path, mode="r", *rest, **options):
+        if "w" in mode and path.is_relative_to(barred[0]):
+            raise OSError(code, os.strerror(code))
+        return real(path, mode, *rest, **options)
+
+    monkeypatch.setattr(Path, "open", guarded)
+    with pytest.warns(DataWarning, match="will not be kept"):
+        data = open_dataset(archive)
+    assert data.counts() == {"cat": 6, "dog": 6, "owl": 6} and data.audit() == ({}, [])
+    barred[0] = cache.anchor
+    with pytest.warns(DataWarning), pytest.raises(InputError, match=f"{os.strerror(code)}.*CLSGEO_CACHE"):
+        open_dataset("fashion-mnist")
 
 
 def test_archives_cannot_write_outside(tmp_path, monkeypatch):
@@ -170,6 +209,13 @@ def test_manifests_extend_merge_alias_and_group(folder, tmp_path):
         ("extends: m.yaml", "circle"),
         ("extends: scene15", "figshare"),
         ("- a list", "name: value"),
+        pytest.param("a: " + "[" * 3000 + "]" * 3000, "nested over", id="deep"),
+        ("a: &a [*a]", "nested over"),
+        pytest.param(
+            "a0: &a0 {x: y}" + "".join(f"\na{i + 1}: &a{i + 1} {{<<: [{f'*a{i}, ' * 9}]}}" for i in range(9)),
+            "aliases",
+            id="aliases",
+        ),
     ],
 )
 def test_bad_manifests(folder, tmp_path, text, message):

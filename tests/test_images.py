@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from clsgeo.data import _images, corrupt
+from clsgeo import DataWarning, extract
+from clsgeo.data import _images, corrupt, open_dataset
 from clsgeo.data._images import UnreadableImage, decode
 
 from .conftest import picture
@@ -60,21 +61,61 @@ def test_deep_grey(dtype, white, kind):
     assert pixels(content, (0, 0.4 * white))[0, :, 0] == pytest.approx([0, 128, 255], abs=1)
 
 
-@pytest.mark.parametrize("white", [4095, 65535])
-def test_deep_colour(white):
+def png_16(values):
+    """One row of 16-bit pixels, which Pillow cannot write."""
+
     def chunk(name, body):
         return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
 
-    row = b"\0" + (np.array([0, 0.2, 0.8]) * white).astype(">u2").tobytes()
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0))
-    png = b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(row)) + chunk(b"IEND", b"")
-    assert pixels(png)[0, 0].tolist() == [0, 51, 204], "Pillow's tiles have changed: see _deep_colour"
+    values = np.array(values, ">u2")
+    header = struct.pack(">IIBBBBB", len(values), 1, 16, {2: 4, 3: 2, 4: 6}[values.shape[1]], 0, 0, 0)
+    body = chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(b"\0" + values.tobytes())) + chunk(b"IEND", b"")
+    return b"\x89PNG\r\n\x1a\n" + body
+
+
+@pytest.mark.parametrize("white", [4095, 65535])
+@pytest.mark.parametrize(("colour", "alpha"), [([0, 0.2, 0.8], False), ([0, 0.2, 0.8], True), ([0.2], True)])
+def test_deep_colour(white, colour, alpha):
+    content = png_16([[*(white * np.array(colour)), *[opacity] * alpha] for opacity in (65535, 0)])
+    expected = np.broadcast_to(255 * np.array(colour), 3)
+    assert pixels(content)[0, 0] == pytest.approx(expected), "have Pillow's tiles changed? See data/_deep.py"
+    assert pixels(content)[0, 1] == pytest.approx([255] * 3 if alpha else expected)
+    assert pixels(content, (0, 3 * white))[0, 0] == pytest.approx(expected / 3)
+
+
+def test_states_cached_from_the_high_bytes_are_not_used(tmp_path, tiny, monkeypatch):
+    (tmp_path / "deep.png").write_bytes(png_16([[0, 819, 3276, 65535]]))
+    with monkeypatch.context() as patch:
+        patch.setattr(_images, "deep_layout", lambda image: None)
+        dark = extract([tmp_path / "deep.png"], tiny)["unlabelled"]
+    right = extract([Image.new("RGB", (1, 1), (0, 51, 204))], tiny)["unlabelled"]
+    assert not np.allclose(dark, right, atol=1e-3)
+    np.testing.assert_allclose(extract([tmp_path / "deep.png"], tiny)["unlabelled"], right, atol=1e-5)
+
+
+def test_scales_that_differ_are_named(tmp_path, tiny, recwarn):
+    for value in (4000, 4200):
+        Image.fromarray(np.full((4, 4), value, "u2")).save(tmp_path / f"{value}.png")
+    for work in (extract, extract, lambda data, _: open_dataset(data).audit()):  # the second is from the cache
+        with pytest.warns(DataWarning, match=r"'4000.png' from 0 to 4095, but '4200.png' from 0 to 65535"):
+            work(tmp_path, tiny)
+    extract({"source": str(tmp_path), "intensity_range": [0, 5000]}, tiny)
+    assert DataWarning not in [warning.category for warning in recwarn]
+
+
+def test_a_large_colour_profile(monkeypatch):
+    content = saved(picture(0), icc_profile=bytes(2_000_000))
+    np.testing.assert_array_equal(pixels(content), picture(0))
+    monkeypatch.setattr("PIL.PngImagePlugin.MAX_TEXT_CHUNK", 1000)
+    with pytest.raises(UnreadableImage, match="colour profile"):
+        decode(content)
 
 
 def test_unreadable_images_say_why(monkeypatch):
     for content, reason in [
         (saved(picture(0), "JPEG")[:700], "damaged"),
         (b"", "not an image"),
+        (saved(Image.new("L", (1, 60_000))), "^over 500 times as long"),
         (b"\0\0\0\x18ftypheic", "HEIC"),
     ]:
         with pytest.raises(UnreadableImage, match=reason):

@@ -16,7 +16,7 @@ import pytest
 from huggingface_hub import HfFileSystem, constants
 
 import clsgeo
-from clsgeo import InputError
+from clsgeo import DataWarning, InputError
 from clsgeo.data import open_dataset
 from clsgeo.data._images import encode
 
@@ -48,11 +48,15 @@ class Hub(BaseHTTPRequestHandler):
 
     def do_GET(self):
         path, server = unquote(urlparse(self.path).path), self.server
+        if server.busy:
+            server.busy -= 1
+            return self.reply({}, 503)
         if "/tree/" in path:
             return self.reply(self.entries())
         if path.startswith("/api/datasets/"):
             return self.reply(
                 {"id": "me/set", "sha": COMMIT, "siblings": [{"rfilename": name} for name in server.files]}
+                | {"cardData": server.card}
             )
         if server.gated:
             return self.reply({}, 401, X_Error_Code="GatedRepo")
@@ -75,6 +79,7 @@ def loopback_only(host, *rest, resolve=socket.getaddrinfo, **options):
 def server(monkeypatch, tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.files, server.gated, server.sent, server.drops = {}, False, 0, 0
+        server.busy, server.card = 0, None
         server.url = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setattr(constants, "ENDPOINT", server.url)
         template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
@@ -130,13 +135,49 @@ def test_a_lasting_fault_is_an_error_and_no_skipped_image(server, tiny):
     assert [len(x) for x in clsgeo.extract(data, tiny).values()] == [2, 2]
 
 
+def hub(**source):
+    return open_dataset({"source": {"hub": "me/set", **source}})
+
+
+def test_a_busy_server_and_the_default_config(server):
+    server.files, server.busy = {"data/train-0.parquet": shard([0, 1], ["cat", "dog"])}, 2
+    assert hub(config="default").counts() == {"cat": 1, "dog": 1}
+
+
+def test_several_configs(server):
+    pets, cars = shard([0, 1], ["cat", "dog"]), shard([1, 1], ["bus", "van"])
+    server.files = {"pets/train-0.parquet": pets, "cars/train/0.parquet": cars}
+    with pytest.raises(InputError, match=r"'cars', 'pets', whose labels differ.*config: cars"):
+        hub()
+    with pytest.raises(InputError, match="Did you mean 'cars'"):
+        hub(config="car")
+    assert hub(config="cars").counts() == {"bus": 0, "van": 2}
+    server.card = {
+        "configs": [
+            {"config_name": "default", "data_files": [{"split": "train", "path": "pets/train-*"}]},
+            {"config_name": "road", "data_files": "cars/*"},
+        ]
+    }
+    with pytest.warns(DataWarning, match="'default' was read"):
+        assert hub().classes == ["cat", "dog"]
+    server.busy = 1000  # what the card said is remembered
+    assert hub(config="road").classes == ["bus", "van"]
+
+
+def test_only_the_wanted_images_of_shuffled_shards_are_kept(server, cache):
+    server.files = {"train.parquet": shard([0, 1, 2, 3] * 3, list("abcd"))}
+    for count, classes in enumerate(["a", "a,c"], 1):
+        assert open_dataset({"source": {"hub": "me/set"}}, classes=classes).audit() == ({}, [])
+        assert sum(b"PNG" in path.read_bytes()[32:36] for path in cache.rglob("*") if path.is_file()) == 3 * count
+
+
 def test_gated(server):
     server.files, server.gated = {"data/train-0.parquet": shard([0])}, True
     with pytest.raises(InputError, match=r"gated.*hf auth login"):
         open_dataset("imagenet-official")
 
 
-def test_archive_by_url(server, folder, tmp_path):
+def test_archive_by_url(server, folder, tmp_path, monkeypatch):
     content = server.files["a.tgz"] = Path(shutil.make_archive(tmp_path / "a", "gztar", folder)).read_bytes()
     right = {"source": {"url": f"{server.url}/a.tgz", "sha256": hashlib.sha256(content).hexdigest()}}
     with pytest.raises(InputError, match="checksum"):
@@ -146,6 +187,9 @@ def test_archive_by_url(server, folder, tmp_path):
         open_dataset(right)
     server.drops = 1
     assert open_dataset(right).counts() == {"cat": 6, "dog": 6, "owl": 6}
+    monkeypatch.setenv("CLSGEO_CACHE", str(folder / "cat/0.png"))  # where no folder can be made
+    with pytest.warns(DataWarning, match="will not be kept"):
+        assert open_dataset(right).counts() == {"cat": 6, "dog": 6, "owl": 6}
 
 
 def test_no_network_and_no_cached_model(folder, monkeypatch, tmp_path):

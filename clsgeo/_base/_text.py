@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +14,8 @@ from pydantic import BaseModel, ValidationError
 from ._errors import InputError, unknown_name, warn
 
 Model = TypeVar("Model", bound=BaseModel)
+MAX_YAML_DEPTH = 50
+MAX_YAML_VALUES = 1_000_000
 
 
 def composed_unicode(text: object) -> str:
@@ -20,8 +23,9 @@ def composed_unicode(text: object) -> str:
     return unicodedata.normalize("NFC", str(text))
 
 
-def read_text(path: Path) -> str:
-    raw = path.read_bytes().removesuffix(b"\x1a")  # DOS ends a file so
+def as_text(raw: bytes, path: Path) -> str:
+    """The content of the file `path`, as text."""
+    raw = raw.removesuffix(b"\x1a")  # DOS ends a file so
     encoding = chardet.detect(raw, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(raw) + 1)["encoding"]
     if encoding is None:
         raise InputError(f"{path} is not text. Save it as UTF-8.")
@@ -30,8 +34,25 @@ def read_text(path: Path) -> str:
     return re.sub(r"\r\n?", "\n", raw.decode(encoding, errors="replace")).lstrip("\ufeff").rstrip("\x1a")
 
 
+def _children(node: yaml.Node) -> Iterable[yaml.Node]:
+    if isinstance(node, yaml.ScalarNode):
+        return []
+    return chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+
+
 class _TextLoader(yaml.SafeLoader):
     """Scalars stay text (`007`, `no`, `1e-3`) until a schema gives them a type. A repeated key is an error."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Aliases can make a few lines stand for an endless document, so measure it first, a level at a time."""
+        level, room = [node], MAX_YAML_VALUES
+        for _ in range(MAX_YAML_DEPTH):
+            level = list(islice(chain.from_iterable(map(_children, level)), room + 1))
+            if (room := room - len(level)) < 0:
+                break
+            if not level:
+                return super().construct_document(node)
+        raise RecursionError
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
@@ -53,10 +74,15 @@ def read_yaml(path: Path) -> dict[str, Any]:
     text = re.sub(
         r"(?m)^[ \t\xa0]+|(?<=[:-])\xa0|[ \t]+$",
         lambda m: m.group().expandtabs(4).replace("\xa0", " "),
-        read_text(path),
+        as_text(path.read_bytes(), path),
     )
     try:
         content = yaml.load(text, _TextLoader)
+    except RecursionError:
+        raise InputError(
+            f"{path} is nested over {MAX_YAML_DEPTH} deep, or has over {MAX_YAML_VALUES:,} values once its aliases "
+            "(`*name`) are written out. Simplify it."
+        ) from None
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         raise InputError(

@@ -2,23 +2,54 @@
 
 import hashlib
 import json
+import os
 import shutil
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from safetensors.numpy import load, save
 
-from ._errors import warn
+from ._errors import InputError, warn
 from ._files import cache_part, write_atomically
 
+T = TypeVar("T")
+_ADVICE = "Free some space, or set CLSGEO_CACHE to another folder."
 PARTS = {
     "states": "[CLS] states and logits",
     "models": "descriptions of models",
     "cells": "finished cells of separability studies",
     "data": "downloads and unpacked archives",
 }
+
+
+def _warn_not_kept(error: OSError) -> None:
+    warn(f"Cannot write to the cache ({_cause(error)}), so this work will not be kept for later runs. {_ADVICE}")
+
+
+def _cause(error: OSError) -> str:
+    return os.strerror(error.errno) if error.errno else "no access"
+
+
+@cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    """A folder that lasts as long as this process."""
+    return tempfile.TemporaryDirectory(prefix="clsgeo-", ignore_cleanup_errors=True)
+
+
+def in_folder(part: str, work: Callable[[Path], T]) -> T:
+    """Do work that needs files in this part of the cache; or, if it is full or read-only, in a temporary folder."""
+    try:
+        return work(cache_part(part))
+    except OSError as error:
+        _warn_not_kept(error)
+    try:
+        return work(Path(_scratch().name))
+    except OSError as error:
+        raise InputError(f"Cannot write to the cache or to a temporary folder ({_cause(error)}). {_ADVICE}") from error
 
 
 class Store:
@@ -43,10 +74,7 @@ class Store:
             write_atomically(self._path(key), hashlib.sha256(content).digest() + content)
         except OSError as error:
             if not self._warned:
-                warn(
-                    f"Cannot write to the cache ({error.strerror}), so this work will not be kept for later runs. "
-                    "Free some space, or set CLSGEO_CACHE to another folder."
-                )
+                _warn_not_kept(error)
             self._warned = True
 
     def read_arrays(self, key: str) -> dict[str, np.ndarray] | None:

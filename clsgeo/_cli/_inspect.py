@@ -12,6 +12,7 @@ from ..data import open_dataset
 def inspect(data: str, classes: str | None, decode: bool | None) -> None:
     dataset = open_dataset(data, classes=classes)
     counts = pd.DataFrame({split: dataset.counts(split) for split in dataset.splits} or {"images": dataset.counts()})
+    print(f"Read as {dataset._reading}")
     splits = quoted_names(dataset.splits) or "none"
     print(f"{len(dataset.classes)} classes, {counts.to_numpy().sum()} images, splits: {splits}")
     if list(dataset.names.values()) != dataset.classes:

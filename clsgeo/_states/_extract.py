@@ -28,7 +28,17 @@ from .._base import (
     whole_number,
 )
 from ..backbones import _DEFAULT_MODEL, Backbone, _ModelSummary, _open_model, _portable
-from ..data import Dataset, _decode, _Item, _Range, _UnreadableImage, open_dataset
+from ..data import (
+    Dataset,
+    _decode,
+    _Item,
+    _pixels_key,
+    _Range,
+    _scale_of,
+    _UnreadableImage,
+    _warn_if_scales_differ,
+    open_dataset,
+)
 from ._container import States
 from ._encoder import PRECISIONS, Encoder, Entry, choose_precision
 from ._outputs import model_outputs
@@ -74,6 +84,8 @@ class _Extraction:
         self.store = Store("states", model if self.precision == "float32" else f"{model}-{self.precision}")
         self.entries: dict[str, Entry] = {}
         self.keys: dict[str, str] = {}
+        self.stored_as: dict[str, str] = {}
+        self.scales: dict[_Range | None, str] = {}
         self.failed: dict[str, str] = {}
 
     def sample(self, queues: dict[str, list[_Item]], size: int | None) -> dict[str, list[_Item]]:
@@ -82,6 +94,7 @@ class _Extraction:
             chosen = {key: [i for i in queue if i.name not in self.failed][:size] for key, queue in queues.items()}
             new = [item for items in chosen.values() for item in items if item.name not in self.keys]
             if not new:
+                _warn_if_scales_differ(self.scales)
                 return chosen
             self._compute(self._look_up(new))
 
@@ -89,19 +102,18 @@ class _Extraction:
         missing = defaultdict(list)
         for item in items:
             try:
-                key = hashlib.sha256(item.read()).hexdigest()
+                key = hashlib.sha256(content := item.read()).hexdigest()
             except _UnreadableImage as error:
                 self.failed[item.name] = str(error)
                 continue
             self.keys[item.name] = key
-            if entry := self.entries.get(key) or self.store.read_arrays(self._stored_as(key)):
+            self.stored_as[key] = _pixels_key(content, key, self.dataset._intensity_range)
+            self.scales[self.dataset._intensity_range or _scale_of(content)] = item.name
+            if entry := self.entries.get(key) or self.store.read_arrays(self.stored_as[key]):
                 self.entries[key] = entry
             else:
                 missing[key].append(item)
         return missing
-
-    def _stored_as(self, key: str) -> str:
-        return digest(key, self.dataset._intensity_range) if self.dataset._intensity_range else key
 
     def _could_be_faster(self, count: int, device: torch.device) -> bool:
         work = count * self.summary.depth * self.summary.tokens * self.summary.width**2
@@ -130,7 +142,7 @@ class _Extraction:
                         self.failed |= {item.name: entry for item in missing[key]}
                     else:
                         self.entries[key] = entry
-                        self.store.write_arrays(self._stored_as(key), entry)
+                        self.store.write_arrays(self.stored_as[key], entry)
                 bar.update(len(result))
 
 

@@ -11,7 +11,8 @@ from PIL import Image
 
 from .._base import InputError, digest, quoted_names
 from ._classes import Classes
-from ._images import Range, UnreadableImage, decode, encode
+from ._deep import Range, warn_if_scales_differ
+from ._images import UnreadableImage, decode, encode, scale_of
 from ._source import UNLABELLED, Item, split_name
 
 
@@ -26,6 +27,7 @@ class Dataset:
     """Files that were left out, each with the reason."""
     credit: str
     """Who made the data, as its manifest says."""
+    _reading: str = ""  # how the source was read, for a user to check
 
     @property
     def classes(self) -> list[str]:
@@ -69,13 +71,15 @@ class Dataset:
 
     def audit(self) -> tuple[dict[str, str], list[list[str]]]:
         """Decode everything: the unreadable files with the reason, and the sets of files with identical pixels."""
-        unreadable, by_pixels = {}, defaultdict(list)
+        unreadable, by_pixels, scales = {}, defaultdict(list), {}
         for item in self._items:
             try:
-                image = self._decoded(item)
+                image = decode(content := item.read(), self._intensity_range)
+                scales[self._intensity_range or scale_of(content)] = item.name
                 by_pixels[image.size, hashlib.sha256(image.tobytes()).digest()].append(item.name)
             except UnreadableImage as error:
                 unreadable[item.name] = str(error)
+        warn_if_scales_differ(scales)
         return unreadable, [names for names in by_pixels.values() if len(names) > 1]
 
     def __repr__(self) -> str:

@@ -2,68 +2,45 @@
 
 import contextlib
 import io
-from pathlib import PurePosixPath
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps, PngImagePlugin
+
+from .._base import digest
+from ._deep import Range, deep_channels, deep_layout, to_8_bit, usual_scale
 
 MAX_PIXELS = 150_000_000
+MAX_ASPECT = 500  # models scale the shorter side up, and a thin strip would fill the memory
 FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF"]
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".jp2"}
 SUFFIXES |= {".ppm", ".pgm", ".pbm", ".pnm"}
+_FAULTS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
 _ADVICE = {
     (".dcm", ".dicom"): "DICOM is not read; export to PNG, for example with pydicom",
     (".heic", ".heif"): "HEIC is not read; export to JPEG, for example with pillow-heif",
     (".nii", ".nii.gz", ".svs", ".ndpi", ".czi"): "volumes and slides are not read; export slices or tiles to PNG",
     (".cr2", ".cr3", ".nef", ".arw", ".dng"): "camera raw files are not read; export to JPEG",
 }
-Range = tuple[float, float]
+# Pillow's setting for a PNG's colour profile or text, whose default of 1 MB is less than a printer's profile.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 32 * 2**20)
 
 
 class UnreadableImage(OSError):
     """One image cannot be used. It is skipped and recorded."""
 
 
-def _open(content: bytes) -> Image.Image:
+def _open(content: bytes) -> ImageFile.ImageFile:
     Image.init()
     return Image.open(io.BytesIO(content), formats=[name for name in FORMATS if name in Image.OPEN])
 
 
 def why_not_an_image(name: str, head: bytes) -> str | None:
-    """None for a file worth decoding. `head` is its first bytes, which decide when the suffix does not."""
-    if PurePosixPath(name).suffix.lower() in SUFFIXES:
-        return None
+    """For a file without an image's suffix: None if its first bytes, `head`, show that it is worth decoding."""
     advice = next((text for suffixes, text in _ADVICE.items() if name.lower().endswith(suffixes)), None)
     if advice or head[128:132] == b"DICM":
         return advice or _ADVICE[".dcm", ".dicom"]
     signatures = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
     return None if head.startswith(signatures) or head[8:12] == b"WEBP" else "not an image"
-
-
-def _to_8_bit(values: np.ndarray, intensity_range: Range | None) -> Image.Image:
-    """Scale deep pixels. Without a range, use the narrowest usual one that holds the image."""
-    finite = values[np.isfinite(values)]
-    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
-    tops = ([1] if values.dtype.kind == "f" else []) + [255, 4095, 65535]
-    usual = next(((0, top) for top in tops if low >= -0.05 * top and high <= top * (1.05 if top == 1 else 1)), None)
-    black, white = intensity_range or usual or (low, max(high, low + 1))
-    scaled = (np.nan_to_num(values.astype(np.float64), nan=black) - black) / (white - black)
-    return Image.fromarray(np.rint(255 * scaled.clip(0, 1)).astype(np.uint8))
-
-
-def _deep_colour(content: bytes) -> np.ndarray:
-    """A 16-bit colour PNG or TIFF. Pillow keeps each value's high byte; told the other byte order, it keeps the low."""
-    high, low = _open(content), _open(content)
-    native = "L" if np.little_endian else "B"
-
-    def swapped(mode: str) -> str:
-        return mode[:-1] + ("L" if mode[-1].replace("N", native) == "B" else "B")
-
-    low.tile = [  # type: ignore[attr-defined]
-        t._replace(args=swapped(t.args) if isinstance(t.args, str) else (swapped(t.args[0]), *t.args[1:]))
-        for t in low.tile  # type: ignore[attr-defined]
-    ]
-    return (256 * np.asarray(_upright(high), dtype=np.uint16) + np.asarray(_upright(low)))[..., :3]
 
 
 def _upright(image: Image.Image) -> Image.Image:
@@ -73,26 +50,62 @@ def _upright(image: Image.Image) -> Image.Image:
     return image
 
 
+def _deep_values(content: bytes, image: ImageFile.ImageFile) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The colours and the alpha of an image of more than 8 bits. Each is None if there is none."""
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    if layout := deep_layout(image):
+        values = deep_channels(layout, lambda: _open(content), _upright)
+        return values[..., :3], values[..., 3] if image.mode == "RGBA" else None
+    return np.asarray(_upright(image)) if image.mode.startswith(("I", "F")) else None, None
+
+
+def _may_be_deep(content: bytes) -> bool:
+    return not content.startswith((b"\xff\xd8", b"RIFF"))  # JPEG and WebP
+
+
+def scale_of(content: bytes) -> Range | None:
+    """The scale that `decode` chooses for an image of more than 8 bits; None for any other."""
+    with contextlib.suppress(*_FAULTS):
+        if _may_be_deep(content) and (colours := _deep_values(content, _open(content))[0]) is not None:
+            return usual_scale(colours)
+    return None
+
+
+def pixels_key(content: bytes, content_digest: str, intensity_range: Range | None) -> str:
+    """A cache key for what `decode` gives. Entries under the plain key took the high bytes of 16-bit RGBA."""
+    with contextlib.suppress(*_FAULTS):
+        if _may_be_deep(content) and not (deep_layout(_open(content)) or "RGB;").startswith("RGB;"):
+            return digest(content_digest, intensity_range, "16 bits")
+    return digest(content_digest, intensity_range) if intensity_range else content_digest
+
+
 def decode(content: bytes, intensity_range: Range | None = None) -> Image.Image:
     """Upright 8-bit RGB, with transparency laid over white."""
     try:
-        image = _open(content)
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        if any("RGB;16" in str(tile.args) for tile in getattr(image, "tile", [])):
-            return _to_8_bit(_deep_colour(content), intensity_range)
-        image = _upright(image)
-        if image.mode.startswith(("I", "F")):
-            image = _to_8_bit(np.asarray(image), intensity_range)
+        opened = _open(content)
+        if max(opened.size) > MAX_ASPECT * min(opened.size):
+            raise UnreadableImage(f"over {MAX_ASPECT} times as long as it is wide; cut it into tiles")
+        colours, alpha = _deep_values(content, opened)
+        if colours is None or (alpha is not None and not intensity_range and usual_scale(colours)[1] == 65535):
+            image = _upright(opened)
+        else:
+            image = to_8_bit(colours, intensity_range)
+        if alpha is not None and image.mode == "RGB":
+            image.putalpha(to_8_bit(alpha, None))
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return image.convert("RGB")
+    except UnreadableImage:
+        raise
     except Image.DecompressionBombError as error:
         raise UnreadableImage(f"over {MAX_PIXELS:,} pixels; shrink it or cut it into tiles") from error
     except Image.UnidentifiedImageError as error:
         heic = content[4:10] == b"ftyphe"
         raise UnreadableImage(_ADVICE[".heic", ".heif"] if heic else "not an image in a known format") from error
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except _FAULTS as error:
+        if "MAX_TEXT" in str(error):
+            raise UnreadableImage("its colour profile or text is over 32 MB; save it without them") from error
         raise UnreadableImage(f"damaged ({error})") from error
 
 

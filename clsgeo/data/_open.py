@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from .._base import InputError, imagenet, quoted_names, unknown_name
-from . import _archives, _folders, _images, _manifest, _tables
-from ._classes import Catalogue, choose_classes
+from . import _archives, _folders, _images, _manifest, _rows, _tables
+from ._classes import Catalogue, choose_classes, class_list
 from ._dataset import Dataset
+from ._files import walk
 from ._manifest import Location, Manifest
 from ._source import Item, Source, split_name
 
@@ -36,7 +37,7 @@ def manifests_of(data: Any) -> list[Manifest]:
     return [Manifest(source=Location(path=str(path)))]
 
 
-def _open_source(manifest: Manifest) -> Source:
+def _open_source(manifest: Manifest, classes: Any) -> Source:
     where = manifest.source
     if where is None:
         raise InputError(
@@ -47,22 +48,28 @@ def _open_source(manifest: Manifest) -> Source:
         from ._hub import from_hub
 
         return from_hub(where, imagenet.synsets() if manifest.vocabulary else None)
+    columns = where.model_dump(include={"image_column", "label_column"}, exclude_unset=True)
+    members = manifest.classes if isinstance(manifest.classes, dict) else {key: [key] for key in manifest.classes or []}
+    asked = [
+        label for key in (members if classes is None else class_list(classes)) for label in members.get(key, [key])
+    ]
     if where.url:
-        return _archives.from_archive(_archives.download(where.url, str(where.sha256).lower()))
+        files = _archives.unpacked(_archives.download(where.url, str(where.sha256).lower()))
+        return _folders.from_files(Path(where.url.partition("?")[0]), files, columns, asked)
     path = Path(str(where.path))
     name = path.name.lower()
     if not path.exists():
         raise InputError(f"The source {path} does not exist. Relative paths start at the manifest.")
     if path.is_dir():
-        return _folders.from_folder(path)
+        return _folders.from_files(path, walk(path), columns, asked)
     if name.endswith(_archives.SUFFIXES):
-        return _archives.from_archive(path)
-    if name.endswith(_tables.SUFFIXES):
-        return _tables.from_table(path)
+        return _folders.from_files(path, _archives.unpacked(path), columns, asked)
+    if name.endswith(_rows.SUFFIXES):
+        return _tables.from_table(path, columns)
     if path.suffix.lower() in _images.SUFFIXES:
         return _folders.from_list([path])
     raise InputError(
-        f"Cannot read {path}. Give a folder, a zip or tar archive, a CSV, TSV or xlsx table, or a manifest."
+        f"Cannot read {path}. Give a folder, a zip or tar archive, a CSV, TSV, xlsx or JSONL table, or a manifest."
     )
 
 
@@ -97,7 +104,7 @@ def open_dataset(data: Any, *, classes: Any = None) -> Dataset:
         )
     chain = [Manifest()] if isinstance(data, list | tuple) else manifests_of(data)
     manifest = _manifest.merged(chain)
-    source = _folders.from_list(data) if isinstance(data, list | tuple) else _open_source(manifest)
+    source = _folders.from_list(data) if isinstance(data, list | tuple) else _open_source(manifest, classes)
     if not source.labels:
         reasons = f" ({'; '.join(sorted(set(source.skipped.values()))[:3])})" if source.skipped else ""
         raise InputError(f"Found no images in {data}{reasons}. Give a folder that holds one folder of images a class.")
@@ -108,4 +115,4 @@ def open_dataset(data: Any, *, classes: Any = None) -> Dataset:
         items = _with_splits(items, manifest.splits)
     if manifest.unit:
         items = [_with_unit(item, manifest.unit) for item in items]
-    return Dataset(items, chosen, manifest.intensity_range, source.skipped, manifest.credit.strip())
+    return Dataset(items, chosen, manifest.intensity_range, source.skipped, manifest.credit.strip(), source.reading)

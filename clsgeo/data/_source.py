@@ -1,12 +1,10 @@
 """What every kind of source gives: a list of files, each with a label."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
-
-from ._images import UnreadableImage
 
 UNLABELLED = "unlabelled"
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
@@ -15,6 +13,12 @@ SPLITS |= {"val": "val", "valid": "val", "validation": "val", "dev": "val"}
 
 def split_name(text: str) -> str:
     return SPLITS.get(unicodedata.normalize("NFKC", text).casefold().rstrip("."), text)
+
+
+def split_in(name: str) -> str | None:
+    """The last split that is a word of a name, as in `seg_train`, `TestSet` or `data/val-0.parquet`."""
+    words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    return next((SPLITS[word] for word in reversed(words) if word in SPLITS), None)
 
 
 @dataclass(frozen=True)
@@ -35,20 +39,10 @@ class Source:
 
     labels: list[str]
     items: Callable[[Collection[str]], list[Item]]
+    reading: str  # how it was read, for a user to check
     skipped: dict[str, str] = field(default_factory=dict)
 
 
-def listed(items: list[Item], skipped: dict[str, str]) -> Source:
+def listed(items: list[Item], skipped: dict[str, str], reading: str) -> Source:
     labels = sorted({item.label for item in items})
-    return Source(labels, lambda wanted: [item for item in items if item.label in wanted], skipped)
-
-
-def on_disk(name: str, label: str, path: Path, split: str | None = None, unit: str | None = None) -> Item:
-    return Item(name, label, partial(_read_file, path), split, unit, path)
-
-
-def _read_file(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise UnreadableImage(str(error.strerror).lower()) from error
+    return Source(labels, lambda wanted: [item for item in items if item.label in wanted], reading, skipped)

@@ -1,86 +1,99 @@
-"""A CSV, TSV or xlsx table of paths and labels."""
+"""A table of images and their labels."""
 
-import csv
-import io
-import re
-import zipfile
-from collections.abc import Iterator
+import os
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from .._base import InputError, composed_unicode, local_path, read_text
-from ._source import Item, Source, listed, on_disk, split_name
-
-SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
-COLUMNS = ("path", "label", "split", "unit")
-Rows = list[list[str]]
+from .._base import InputError, composed_unicode, local_path, warn
+from ._columns import Named, read_records
+from ._files import File, masks, on_disk, sift, walk
+from ._paths import Finder
+from ._source import Item, Source, listed, split_in
 
 
-def _cell_text(cell: Any) -> str:
-    """What a spreadsheet shows: 7 in the format 000 is the label 007."""
-    value = cell.value
-    if isinstance(value, int | float) and not isinstance(value, bool) and value == int(value):
-        return str(int(value)).zfill(len(cell.number_format) if re.fullmatch("0+", cell.number_format) else 0)
-    return "" if value is None else str(value)
+@dataclass
+class Table:
+    items: list[Item]
+    skipped: dict[str, str]
+    reading: str
+    """Which columns were taken, and where the images were found."""
+    guessed: bool
 
 
-def _readings(path: Path) -> Iterator[Rows]:
-    """The file's rows under each way of reading it: each sheet, or each separator."""
-    if zipfile.is_zipfile(path):
-        import openpyxl
-
-        for sheet in openpyxl.load_workbook(io.BytesIO(path.read_bytes()), data_only=True).worksheets:
-            yield [[_cell_text(cell) for cell in row] for row in sheet.iter_rows()]
-        return
-    text = read_text(path)
-    for separator in ",;\t|":
-        try:
-            yield list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
-        except csv.Error:
-            continue
+def _name(text: str) -> str:
+    return composed_unicode(text.replace("\\", "/")).removeprefix("./")
 
 
-def _records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """Line numbers and rows, below the first line that names both `path` and `label`."""
-    for rows in _readings(path):
-        for start, row in enumerate(rows, 1):
-            header = [cell.strip().casefold() for cell in row]
-            if "path" not in header or "label" not in header:
-                continue
-            if twice := [name for name in COLUMNS if header.count(name) > 1]:
-                raise InputError(f"{path} has two columns named {twice[0]!r}. Rename one.")
-            for line, cells in enumerate(rows[start:], start + 1):
-                cells = [cell.strip() for cell in cells]
-                if any(cells[len(header) :]):
-                    raise InputError(f"{path}, line {line} has more cells than the header. Quote text with separators.")
-                if any(cells) and [cell.casefold() for cell in cells] != header:
-                    yield line, dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
-            return
-    raise InputError(f"{path} needs a header row with the columns `path` and `label` (and optionally `split`, `unit`).")
-
-
-def _locate(text: str, base: Path) -> Path:
-    """A path from the table. One that names a Windows drive is sought below the table, by its last folders."""
-    path = local_path(text, base)
-    if re.match(r"[A-Za-z]:[\\/]|\\\\", text) and not path.exists():
-        parts = [part for part in re.split(r"[\\/]", text) if part]
-        tails = (base.joinpath(*parts[start:]) for start in range(1, len(parts)))
-        return next((tail for tail in tails if tail.exists()), path)
-    return path
-
-
-def from_table(path: Path) -> Source:
-    items: dict[tuple[str, str, str], Item] = {}
+def _read(path: Path, content: bytes, finder: Finder, named: Named) -> Table:
+    records, reading, guessed = read_records(path, content, named)
+    found, lost = finder.find(dict.fromkeys(record.path for record in records if record.path))
+    items: dict[tuple[str, str, str | None], Item] = {}
     skipped = {}
-    for line, row in _records(path):
-        name = composed_unicode(row["path"].replace("\\", "/")).removeprefix("./")
-        if empty := [column for column in COLUMNS if row.get(column) == "" and column != "unit"]:
-            skipped[name or f"line {line}"] = f"no {empty[0]} on line {line}"
-        elif not (file := _locate(row["path"], path.parent)).is_file():
-            skipped[name] = "no such file; relative paths start at the table"
+    for record in records:
+        if empty := [column for column in ("path", "label", "split") if getattr(record, column) == ""]:
+            skipped[_name(record.path) or f"line {record.line}"] = f"no {empty[0]} on line {record.line}"
+        elif record.path in lost:
+            skipped[_name(record.path)] = lost[record.path]
         else:
-            label, split = composed_unicode(row["label"]), split_name(row.get("split", ""))
-            item = on_disk(name, label, file, split or None, composed_unicode(row.get("unit", "")) or None)
-            if items.setdefault((name, label, split), item) is not item:
-                skipped[f"{name} (line {line})"] = "repeats an earlier row"
-    return listed(list(items.values()), skipped)
+            name, file = found[record.path]
+            item = file.item(_name(name), record.label, record.split, record.unit)
+            if items.setdefault((item.name, item.label, item.split), item) is not item:
+                skipped[f"{item.name} (line {record.line})"] = "repeats an earlier row"
+    if not items:
+        name, reason = next(iter(skipped.items()))
+        raise InputError(f"No row of {path} can be used, with {reading}. The first is {name!r}: {reason}.")
+    if finder.example:
+        reading += f"; {finder.example[0]!r} is {finder.example[1]!r}, and so on"
+    return Table(list(items.values()), skipped, reading, guessed)
+
+
+def _how_to_name(path: str) -> str:
+    return (
+        f"To choose others, write a manifest with `source: {{path: {path}, image_column: NAME, label_column: NAME}}`."
+    )
+
+
+def from_table(path: Path, named: Named) -> Source:
+    def at(text: str) -> File | None:
+        return on_disk(file) if os.path.isfile(file := local_path(text, path.parent)) else None  # noqa: PTH113
+
+    def below() -> dict[str, File]:
+        images, _ = sift(walk(path.parent))
+        return {name: images[name] for name in sorted(images.keys() - masks(images))}
+
+    table = _read(path, path.read_bytes(), Finder(path, at, below), named)
+    if table.guessed:
+        warn(f"Read {path.name} with {table.reading}. {_how_to_name(path.name)}")
+    return listed(table.items, table.skipped, f"a table, with {table.reading}")
+
+
+def within(where: Path, name: str, file: File, images: Mapping[str, File], named: Named) -> Table:
+    """The table `name` of the folder or archive `where`. Its images get their names there, and its own split."""
+    home = name[: name.rfind("/") + 1]
+
+    def at(text: str) -> File | None:
+        return images.get(posixpath.normpath(home + _name(text)))
+
+    def below() -> Mapping[str, File]:
+        return {n.removeprefix(home): image for n, image in images.items() if n.startswith(home)} or images
+
+    table = _read(where / name, file.read(), Finder(where / name, at, below), named)
+    name_of = {image.path: n for n, image in images.items()}
+    items = [replace(item, name=name_of[Path(item.origin)]) for item in table.items]
+    if not any(item.split for item in items):
+        items = [replace(item, split=split_in(name) or split_in(item.name.rpartition("/")[0])) for item in items]
+    return replace(table, items=items, reading=f"{name!r}, with {table.reading}")
+
+
+def joined(where: Path, tables: list[Table], images: Mapping[str, File], skipped: dict[str, str]) -> Source:
+    """The tables that were found in a folder or archive, as one source."""
+    items = [item for table in tables for item in table.items]
+    if not all(item.split for item in items) and any(item.split for item in items):
+        items = [replace(item, split=item.split or "train") for item in items]
+    reading = "the table " + "; and ".join(table.reading for table in tables[:3])
+    reading += f"; and {len(tables) - 3} more" if len(tables) > 3 else ""
+    warn(f"Labelled {where.name} by {reading}. {_how_to_name(where.name)}")
+    left_out = dict.fromkeys(sorted(images.keys() - {item.name for item in items}), "has no label in the table")
+    return listed(items, skipped | left_out | {k: why for table in tables for k, why in table.skipped.items()}, reading)
