@@ -6,44 +6,44 @@ channels:
 dependencies:
   - python>=3.11
   - pip
-  - chardet
-  - distributed
-  - filelock
-  - huggingface_hub
-  - hypothesis
-  - import-linter
-  - ipykernel
-  - jupyterlab
-  - jupytext
-  - lazy-loader
+  - chardet>=7.8
+  - distributed>=2024.8
+  - filelock>=3.15
+  - huggingface_hub>=2.4
+  - hypothesis>=6.100
+  - import-linter>=2.18
+  - ipykernel>=6.29
+  - jupyterlab>=4.2
+  - jupytext>=1.16.2
+  - lazy-loader>=0.4
   - matplotlib-base>=3.10
   - mypy
-  - nbconvert
-  - nbval
+  - nbconvert>=7.16.6
+  - nbval>=0.11
   - numpy>=2
-  - openpyxl
-  - pandas>=2.2
+  - openpyxl>=3.1.2
+  - pandas>=2.2.2
   - papermill>=2.6
-  - pillow
-  - platformdirs
-  - pooch
-  - pot
-  - pyarrow
-  - pydantic>=2
-  - pytest
-  - pyyaml
+  - pillow>=11.3
+  - platformdirs>=4.2
+  - pooch>=1.8.2
+  - pot>=0.9.5
+  - pyarrow>=17
+  - pydantic>=2.8
+  - pytest>=8.2
+  - pyyaml>=6.0.1
   - ruff
-  - safetensors
-  - scikit-learn
-  - scipy
-  - seaborn
-  - timm>=1.0.20
+  - safetensors>=0.8
+  - scikit-learn>=1.6
+  - scipy>=1.15
+  - seaborn>=0.13.2
+  - timm>=1.0.27
   - pytorch>=2.6
-  - torchvision
-  - tqdm
-  - typer
+  - torchvision>=0.21
+  - tqdm>=4.66.3
+  - typer>=0.16
   - types-pyyaml
   - pip:
       - transformers>=5.27
-      - ziamath
+      - ziamath>=0.12
       - -e .
