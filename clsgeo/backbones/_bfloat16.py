@@ -16,7 +16,9 @@ from ._products import bfloat16_linear, fast_products
 
 
 def _affine(step: Step, like: Tensor) -> tuple[Tensor, Tensor]:
-    """W and b of x ↦ x Wᵀ + b, read off its values: so also through LayerScale, an adapter, or a fused layer."""
+    """W and b of x ↦ x Wᵀ + b. Those of an adapter, or of a part of a fused layer, are read off its values."""
+    if type(step) is nn.Linear and step.bias is not None:
+        return step.weight, step.bias
     bias, large = step(torch.zeros_like(like)), 1024  # large enough that b costs W no digits
     return (step(large * torch.eye(len(like), device=like.device)) - bias).T.contiguous() / large, bias
 
@@ -59,7 +61,8 @@ class _Block:
         self.qkv = bfloat16_linear(
             torch.cat([q * self.scale, k, v]), torch.cat([q_bias * self.scale, no_bias, no_bias])
         )
-        self.output = bfloat16_linear(*_affine(lambda x: parts.scale1(parts.output(x + self.v_bias)), self.v_bias))
+        weight, _ = _affine(parts.output, like)
+        self.output = bfloat16_linear(parts.scale1(weight.T).T, parts.scale1(parts.output(self.v_bias)))
         self.mlp = _fast_mlp(parts.mlp, like)
 
     def cls(self, tokens: Tensor, x: Tensor) -> Tensor:
