@@ -39,6 +39,11 @@ def product_rate() -> float:
     return 2 * 2048 * 768 * 3072 / timed(lambda: a @ b, 10)[0]
 
 
+def error_over_spread(states: np.ndarray, expected: np.ndarray) -> float:
+    """The root mean square error of states (images, layers, width) over their spread, at the worst layer."""
+    return float(np.sqrt(((states - expected) ** 2).mean(0).sum(1) / expected.var(0).sum(1)).max())
+
+
 def peak_gigabytes() -> float:
     import resource
     import sys
