@@ -67,6 +67,8 @@ def test_transformers(name, image_size, folder, tmp_path):
     if has_head and kind != "CLIP":
         assert_close(states.logits["cat"], output.logits)
     assert extract(folder, model, preprocess=processor, image_size=image_size).fingerprint == states.fingerprint
+    loaded = type(model).from_pretrained(tmp_path / "m")
+    assert extract(folder, loaded, image_size=image_size).fingerprint == states.fingerprint
 
 
 @pytest.mark.parametrize(

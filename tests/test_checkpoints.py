@@ -152,6 +152,8 @@ def test_a_refused_file_is_refused_for_its_own_fault(tmp_path):
 def test_live_wrappers_are_opened():
     model = small()
     assert_computes(load_backbone(nn.DataParallel(timm.utils.ModelEmaV3(nn.DataParallel(model)))), model)
+    with pytest.raises(InputError, match="inside it, 'net'"):  # its own forward may do anything
+        load_backbone(nn.ModuleDict({"net": model, "loss": nn.CrossEntropyLoss()}))
 
 
 @pytest.mark.parametrize("library", ["transformers", "timm"])

@@ -66,12 +66,12 @@ def _processor(folder: Path | None, name: object) -> Any:
     raise InputError(f"{name} does not say how to preprocess images. {HOW_TO_GIVE}")
 
 
-def _preprocessing(backbone: Backbone, name: str, folder: Path | None, given: Any, size: int | None) -> Preprocess:
-    """`given` if there is one, else the model's own. A loaded module's own is where it was loaded from."""
-    origin = "" if folder else getattr(backbone._model, "name_or_path", "")
+def _preprocessing(backbone: Backbone, name: str, origin: object, given: Any, size: int | None) -> Preprocess:
+    """`given` if there is one, else the model's own. `origin` is its folder, or the name it was loaded by, if any."""
 
     def own(find: Callable[[str], Path | None]) -> Preprocess:
-        carried = backbone._own_preprocessing() or _processor(find(origin) if origin else folder, name)
+        if not (carried := backbone._own_preprocessing()):
+            carried = _processor(find(str(origin)) if origin else None, name)
         return as_function(carried, size, backbone._channels)
 
     if given is None:
@@ -136,6 +136,7 @@ def load_quietly(
             raise InputError(f"crop_positions needs an image_size of at most {largest}, not {image_size}. Lower it.")
         backbone._crops_positions = backbone._source["crop_positions"] = True
         backbone._settings.append("cropped positions")
+    origin: object = folder or getattr(module, "name_or_path", "")
     # Kept out of the module tree, even if it is a Module itself.
-    backbone.__dict__["_preprocess"] = _preprocessing(backbone, name, folder, preprocess, image_size)
+    backbone.__dict__["_preprocess"] = _preprocessing(backbone, name, origin, preprocess, image_size)
     return backbone.eval().requires_grad_(False)

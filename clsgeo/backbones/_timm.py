@@ -25,7 +25,11 @@ class TimmBackbone(Backbone):
     def __init__(self, model: Any, image_size: int | None, crop_positions: bool) -> None:
         name = getattr(model, "pretrained_cfg", {}).get("architecture", type(model).__name__)
         if getattr(model, "cls_token", None) is None:
-            raise InputError(f"{name} has no [CLS] token. Use a ViT that has one.")
+            inside = (
+                key for key, part in model.named_modules() if hasattr(part, "config") or hasattr(part, "cls_token")
+            )
+            fix = f"Give the model inside it, {key!r}." if (key := next(inside, "")) else "Use a ViT that has one."
+            raise InputError(f"{name} has no [CLS] token. {fix}")
         if not isinstance(model, VisionTransformer):
             raise InputError(f"{name} is not of timm's ViT family. Use one that is, or give states as an .npz file.")
         super().__init__(model)
