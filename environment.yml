@@ -37,6 +37,7 @@ dependencies:
   - scikit-learn>=1.6
   - scipy>=1.15
   - seaborn>=0.13.2
+  - threadpoolctl>=3.5
   - timm>=1.0.27
   - pytorch>=2.6
   - torchvision>=0.21

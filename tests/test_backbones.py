@@ -13,7 +13,8 @@ import transformers as hf
 from PIL import Image
 
 from clsgeo import DataWarning, InputError, extract
-from clsgeo.backbones import _products, load_backbone
+from clsgeo._base import _onednn
+from clsgeo.backbones import load_backbone
 from clsgeo.backbones._backbone import leading_tokens
 
 from .conftest import TINY, make_folder, picture
@@ -259,8 +260,8 @@ def test_blocks_are_counted_from_one(library, t, tiny):
 def test_the_private_parts_of_other_libraries_are_where_they_were():
     assert hasattr(timm.models.VisionTransformer, "_pos_embed"), "timm moved it: mend TimmBackbone._embed"
     if torch.backends.mkldnn.is_available():
-        for name in _products.OPERATORS:
-            assert hasattr(torch.ops.mkldnn, name), f"torch moved {name}: mend backbones/_products.py"
+        for name in _onednn.OPERATORS:
+            assert hasattr(torch.ops.mkldnn, name), f"torch moved {name}: mend _base/_onednn.py"
 
 
 def test_overriding_a_models_preprocessing_is_said_every_time(folder, tiny):

@@ -14,7 +14,7 @@ from clsgeo import ClassEmbeddings, InputError, States, rkhs
 from clsgeo._batch._parameters import parse
 from clsgeo._studies import _separability
 from clsgeo.rkhs import _reference as literal
-from clsgeo.rkhs._fast import _all_pairs, _bootstrap, _distances, _permutations
+from clsgeo.rkhs._fast import _all_pairs, _bootstrap, _distances, _eigen, _permutations, _products
 from clsgeo.rkhs._kernels import KERNELS, Kernel
 from clsgeo.rkhs._samples import Pair, Sample
 
@@ -66,13 +66,47 @@ def test_tuned_cell_is_the_literal_one(kernel, sizes, width, monkeypatch):
     monkeypatch.setattr(_distances, "CPU_TILE", 16)
     states = gaussians(sizes, width=width, shift=0.15)
     states["a"][:4] = states["a"][0]  # copies must not count towards the median
-    rows = separability(states, kernel=kernel, cosine_pca=True).itertuples()
-    for row, expected in zip(rows, rkhs.algorithm_1(states, kernel=kernel), strict=True):
+    rows = separability(states, kernel=kernel, cosine_pca=True, seed=3).itertuples()
+    for row, expected in zip(rows, rkhs.algorithm_1(states, kernel=kernel, seed=3), strict=True):
         assert (row.layer, row.class_a, row.class_b) == (expected["layer"], expected["class_a"], expected["class_b"])
         assert (row.theta, row.rank) == (expected["theta"], expected["rank"])
         assert (row.mmd2, row.snr) == close((expected["mmd2"], expected["snr"]))
         assert row.weights == pytest.approx(expected["weights"], abs=1e-3)
         assert kernel == "cosine" or row.sigma == close(expected["sigma"])
+
+
+@pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="this torch has no oneDNN")
+@pytest.mark.parametrize(("sizes", "width"), [((45, 30), 20), ((12, 17), 64)])
+def test_the_paths_for_large_cells_give_the_literal_result(sizes, width, monkeypatch):
+    states, options = gaussians(sizes, width=width, shift=0.15), {"confidence": 0.9}
+    for x in states.values():
+        x[..., [0, 7]] = 1  # a constant coordinate needs no reflection
+    plain = separability(states, **options)
+    for module, name, value in [
+        (_products, "ONEDNN", True),
+        (_products, "LEAST_WORK", 1),
+        (_distances, "CPU_TILE", 16),
+    ]:
+        monkeypatch.setattr(module, name, value)
+    for name, value in [("LEAST_SIZE", 2), ("RUN", 8), ("spectrum", None)]:
+        monkeypatch.setattr(_eigen, name, value)
+    table, expected = separability(states, **options), pd.DataFrame(rkhs.algorithm_1(states))
+    for column in ("mmd2", "snr", "theta", "rank", "sigma"):
+        assert table[column].tolist() == close(expected[column].tolist())
+    assert table.ci_low.tolist() == close(plain.ci_low.tolist())
+
+
+@pytest.mark.parametrize("width", [6, 40])
+def test_an_interval_is_one_half_s_kernel_on_the_other_half(width):
+    states = gaussians((16, 12), layers=1, width=width)
+    row = separability(states, thetas=[0.8], n_scales=[1], confidence=0.9).iloc[0]
+    halves = pair_of(states["a"][:, 0], states["b"][:, 0]).split(2, 0)
+    tuning, testing = (half.x[0].double().numpy() for half in halves)
+    mean, axes = literal.fit_pca(tuning, 0.8)
+    x, y = np.split((testing - mean) @ axes, [8])
+    draws = literal.resample("a/1", 8, 100, 0), literal.resample("b/1", 6, 100, 0)
+    [eta], [[q]] = literal_statistics(x, y, "rbf_mixture", [literal.median_distance((tuning - mean) @ axes)], *draws)
+    assert (row.ci_centre, row.ci_high) == close((eta, eta + 2.01505 * np.sqrt(q)))  # Student's t, 5 degrees of freedom
 
 
 @pytest.mark.parametrize("kernel", ["cosine", "rbf_shared"])
@@ -211,8 +245,7 @@ def test_permutations_are_literal(units, monkeypatch):
     for value, a in zip(permuted, pair.permutations(10, 0), strict=True):
         xx, xy, yy = (k[np.outer(i, j) & apart].mean() for i, j in [(a, a), (a, ~a), (~a, ~a)])
         assert value == pytest.approx(xx + yy - 2 * xy)
-    counts = torch.tensor(pair.counts(5, 0).T).double()
-    eta, _ = _bootstrap.bootstrap(distances, lambda d2: torch.exp(-d2 / 8)[:, None], counts)
+    eta, _ = _bootstrap.Bootstrap(distances, 5, 0)(distances, lambda d2: torch.exp(-d2 / 8)[:, None])
     assert eta[0, 0] == pytest.approx(permuted[0])
 
 

@@ -16,6 +16,9 @@ from ._files import code_digest as code_digest
 from ._files import digest as digest
 from ._files import file_digest as file_digest
 from ._files import write_atomically as write_atomically
+from ._onednn import ONEDNN as ONEDNN
+from ._onednn import onednn_linear as onednn_linear
+from ._onednn import onednn_packed as onednn_packed
 from ._progress import MARK as MARK
 from ._progress import progress as progress
 from ._text import as_text as as_text

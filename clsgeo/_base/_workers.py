@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from ._devices import full_precision
 from ._errors import InputError
@@ -51,8 +52,9 @@ def on_threads(function: Callable[[Any], Any], tasks: Iterable[Any], device: tor
     """
     cores, abandoned = torch.get_num_threads(), threading.Event()
     workers = cores if device.type == "cpu" else 1
+    pool = ThreadPoolExecutor(workers, initializer=_one_core, initargs=(abandoned,))
     try:
-        with full_precision(device), ThreadPoolExecutor(workers, initializer=_one_core, initargs=(abandoned,)) as pool:
+        with full_precision(device), threadpool_limits(1, "blas"), pool:
             try:
                 yield from _windowed(lambda task: pool.submit(function, task), wait, tasks, lambda: 2 * workers)
             finally:
@@ -82,6 +84,7 @@ def _connected(scheduler: Any) -> Iterator[Any]:
 
 def _on_worker(function: Callable[[Any, Any], Any], shared: Any, task: Any) -> Any:
     _one_core()
+    threadpool_limits(1, "blas")  # for the whole process, whose other threads also run our tasks
     with full_precision(torch.device("cuda" if torch.cuda.is_available() else "cpu")):
         return function(shared, task)
 

@@ -23,7 +23,7 @@ from ..rkhs import _cells, _pooled_median, _Sample, _Settings
 MAX_EXACT_IMAGES = 40_000  # in a pair: its distances and their copy for the median then take 6.4 GB
 # Work is counted in entries of the pairs' Gram matrices.
 CPU_BATCH, GPU_BATCH = 10**6, 2 * 10**8  # handled at once
-TASK_ENTRIES = 10**8  # some ten seconds: the most that a kill can lose of each worker's work
+TASK_ENTRIES = 2 * 10**8  # some ten seconds: the most that a kill can lose of each worker's work
 RESUME_ENTRIES = 5 * 10**7  # a smaller study is not worth storing
 _Columns = dict[str, np.ndarray]
 

@@ -1,8 +1,4 @@
-"""Faster linear layers on the CPU. torch gives them to MKL, which oneDNN beats on AMD's AVX-512 processors.
-
-This is the only file that calls torch's private oneDNN operators, the ones that torch.compile uses. A build without
-them keeps torch's own layers.
-"""
+"""Faster linear layers on the CPU, in oneDNN."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -12,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-OPERATORS = ("_linear_pointwise", "_reorder_linear_weight")
-AVAILABLE = torch.backends.cpu.get_cpu_capability() == "AVX512" and all(hasattr(torch.ops.mkldnn, x) for x in OPERATORS)
+from .._base import ONEDNN as AVAILABLE
+from .._base import onednn_linear, onednn_packed
+
 _USUAL_ROWS = 1576  # only a hint for the layout of a packed weight
 
 
@@ -22,8 +19,7 @@ class OneDNN(TorchFunctionMode):
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         if func is torch.nn.functional.linear and len(args) == 3 and args[0].dtype == args[1].dtype == torch.float32:
-            x, weight, bias = args
-            return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
+            return onednn_linear(*args)
         return func(*args, **(kwargs or {}))
 
 
@@ -38,7 +34,7 @@ def bfloat16_linear(weight: Tensor, bias: Tensor, gelu: bool = False) -> Callabl
     """x ↦ x Wᵀ + b in bfloat16, then GELU if asked. For oneDNN, W is packed once and GELU is part of the product."""
     weight, bias = weight.bfloat16().contiguous(), bias.bfloat16()
     if AVAILABLE and weight.is_cpu and torch.backends.mkldnn.enabled:
-        packed, then = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS), "gelu" if gelu else "none"
-        return lambda x: torch.ops.mkldnn._linear_pointwise(x.bfloat16(), packed, bias, then, [], "none")
+        packed = onednn_packed(weight, _USUAL_ROWS)
+        return lambda x: onednn_linear(x.bfloat16(), packed, bias, gelu)
     activation = torch.nn.GELU() if gelu else torch.nn.Identity()
     return lambda x: activation(torch.nn.functional.linear(x.bfloat16(), weight, bias))

@@ -7,33 +7,35 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._distances import SIGNS, Distances, wide
+from ._distances import Distances, wide
 from ._ladder import Ladder
+from ._products import product
 
 
-def _count_pairs(distances: Distances, counts: Tensor) -> Tensor:
-    """The block sums for a kernel of ones: n(n − 1), nm and m(m − 1) when there are no units."""
-    total = counts.new_zeros(3, 1, 1, len(counts))
-    for tile in distances.tiles:
-        pairs = counts[:, tile.rows].sum(1) * counts[:, tile.columns].sum(1)
-        if tile.related:
-            pairs -= counts[:, tile.rows][:, tile.related[0].cpu()].sum(1)
-        total[tile.block] += tile.copies * pairs
-    return total
+class Bootstrap:
+    """η and Q of Eq. 16 at each layer, over one pair's resamples."""
 
+    def __init__(self, distances: Distances, n_bootstrap: int, seed: int) -> None:
+        counts = distances.pair.counts(n_bootstrap, seed).T  # the first row is the sample itself
+        self.counts = torch.from_numpy(counts.copy()).to(distances.d2[0])
+        self.n_pairs = np.zeros((3, 1, 1, len(counts)))  # n(n − 1), nm and m(m − 1) when there are no units
+        for tile in distances.tiles:
+            pairs = counts[:, tile.rows].sum(1) * counts[:, tile.columns].sum(1)
+            if tile.related:
+                pairs -= counts[:, tile.rows][:, tile.related[0].cpu().numpy()].sum(1)
+            self.n_pairs[tile.block] += tile.copies * pairs
 
-def bootstrap(distances: Distances, ladder: Ladder, counts: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """η and Q of Eq. 16 at each layer, for counts (1 + B, images) whose first row is the sample itself."""
-    blocks: list[list[Tensor]] = [[], [], []]
-    for tile, k in distances.kernels(ladder):
-        rows = counts[:, tile.rows]
-        products = counts[:, tile.columns] @ k.flatten(0, 2).T
-        sums = wide(products.view(len(rows), *k.shape[:3]).mul_(rows[:, None, None]).sum(-1)).movedim(0, -1)
-        if tile.related:
-            i, j = tile.related
-            sums -= wide(k[..., i, j] @ rows[:, i].T)
-        blocks[tile.block].append(tile.copies * sums)
-    means = torch.stack([torch.stack(b).sum(0) for b in blocks]).cpu() / _count_pairs(distances, counts.cpu().double())
-    estimates = torch.einsum("k,klsb->lsb", SIGNS, means)
-    deviations = estimates[..., 1:] - estimates[..., 1:].mean(-1, keepdim=True)
-    return estimates[..., 0].numpy(), (deviations @ deviations.mT).numpy() / (deviations.shape[-1] - 1)
+    def __call__(self, distances: Distances, ladder: Ladder) -> tuple[np.ndarray, np.ndarray]:
+        blocks: list[list[Tensor]] = [[], [], []]
+        for tile, k in distances.kernels(ladder):
+            rows = self.counts[:, tile.rows]
+            products = product(self.counts[None, :, tile.columns], k.view(1, -1, k.shape[3]))
+            sums = wide(products.view(len(rows), *k.shape[:3]).mul_(rows[:, None, None]).sum(-1)).movedim(0, -1)
+            if tile.related:
+                i, j = tile.related
+                sums -= wide((k[..., i, j] if distances.pair.a.units else k.diagonal(0, 2, 3)) @ rows[:, i].T)
+            blocks[tile.block].append(tile.copies * sums)
+        xx, xy, yy = torch.stack([torch.stack(block).sum(0) for block in blocks]).cpu().numpy() / self.n_pairs
+        estimates = xx - 2 * xy + yy
+        deviations = estimates[..., 1:] - estimates[..., 1:].mean(-1, keepdims=True)
+        return estimates[..., 0], deviations @ deviations.mT / (deviations.shape[-1] - 1)

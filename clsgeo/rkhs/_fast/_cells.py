@@ -20,7 +20,7 @@ def _evaluate(kernel: Choice, parts: Sequence[Pair], s: Settings) -> list[np.nda
     results = []
     for part in parts:
         distances = kernel.distances(part)
-        eta, q = estimator(part, s)(distances, kernel)
+        eta, q = estimator(distances, s)(distances, kernel)
         permuted = permuted_mmd2(distances, kernel, s.n_permutations, s.seed) if s.n_permutations else eta
         results.append((eta[:, 0], q[:, 0, 0] / len(parts), permuted))
     return [np.mean(values, axis=0) for values in zip(*results, strict=True)]

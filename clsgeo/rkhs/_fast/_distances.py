@@ -18,10 +18,10 @@ from ..._base import stop_if_abandoned
 from .._kernels import distance_factors, root_median
 from .._samples import Pair
 from ._ladder import Ladder
+from ._products import product
 
 CPU_TILE, GPU_TILE = 352, 1024
 XX, XY, YY = range(3)
-SIGNS = torch.tensor([1.0, -2.0, 1.0], dtype=torch.float64)  # of the three blocks in Eq. 10
 
 
 class Tile(NamedTuple):
@@ -59,9 +59,11 @@ class Distances:
         for k, (rows, row_side) in enumerate(spans):
             for columns, column_side in spans[k:]:
                 related = None
-                if rows == columns or pair.a.units is not None:
+                if pair.a.units is not None:
                     i, j = torch.from_numpy(np.argwhere(pair.units[rows, None] == pair.units[columns])).to(x.device).T
                     related = (i, j)
+                elif rows == columns:
+                    related = (diagonal := torch.arange(rows.stop - rows.start, device=x.device), diagonal)
                 copies = 2 if row_side == column_side and rows != columns else 1
                 self.tiles.append(Tile(rows, columns, row_side + column_side, copies, related))
                 self.d2.append(x.new_zeros(len(x), rows.stop - rows.start, columns.stop - columns.start))
@@ -74,7 +76,9 @@ class Distances:
     def add(self, coordinates: Tensor) -> "Distances":
         left, right = distance_factors(coordinates)
         for tile, d2 in self:
-            d2.baddbmm_(left[:, tile.rows], right[:, tile.columns].mT)
+            d2 += product(left[:, tile.rows], right[:, tile.columns])
+            if tile.rows == tile.columns:  # the Laplace kernel's root would magnify their rounding
+                d2.diagonal(0, 1, 2).zero_()
         return self
 
     def kernels(self, ladder: Ladder) -> Iterator[tuple[Tile, Tensor]]:

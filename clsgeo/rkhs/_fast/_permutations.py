@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._distances import SIGNS, Distances, wide
+from ._distances import Distances, wide
 from ._ladder import Ladder
 
 
@@ -39,4 +39,5 @@ def permuted_mmd2(distances: Distances, ladder: Ladder, n_permutations: int, see
         balance * len(signs) - sizes @ by_unit.float(),
         len(signs) ** 2 - float(sizes.square().sum()),
     )
-    return torch.einsum("k,klp->lp", SIGNS, sums / n_pairs[:, None]).numpy()
+    xx, xy, yy = sums / n_pairs[:, None]
+    return (xx - 2 * xy + yy).numpy()

@@ -14,21 +14,21 @@ from torch import Tensor
 
 from .._kernels import Kernel, as_tensor, find_kernel, magnitude, unit_vectors
 from .._mmd import check_sizes
-from .._pca import pca, retained_rank, spectrum
+from .._pca import retained_rank
 from .._samples import Pair, Sample
 from .._selection import ascend_weights, best_weights, snr
-from ._bootstrap import bootstrap
+from ._bootstrap import Bootstrap
 from ._closed_form import closed_form
 from ._distances import Distances
+from ._eigen import leading_spectrum
 from ._ladder import Ladder, ladder
+from ._products import product
 from ._settings import Settings
 
 
-def estimator(pair: Pair, s: Settings) -> Callable[[Distances, Ladder], tuple[np.ndarray, np.ndarray]]:
-    """What gives η and Q of Eq. 16 for this pair."""
-    if s.n_bootstrap is None:
-        return closed_form
-    return partial(bootstrap, counts=torch.from_numpy(pair.counts(s.n_bootstrap, s.seed).T.copy()).to(pair.a.x))
+def estimator(distances: Distances, s: Settings) -> Callable[[Distances, Ladder], tuple[np.ndarray, np.ndarray]]:
+    """What gives η and Q of Eq. 16, for these distances or others between the same images."""
+    return closed_form if s.n_bootstrap is None else Bootstrap(distances, s.n_bootstrap, s.seed)
 
 
 def _leading(coordinates: Tensor, start: Sequence[int], stop: Sequence[int]) -> Tensor:
@@ -59,13 +59,10 @@ class Choice:
     rank: Sequence[int]
     sigma: Sequence[float]
     weights: np.ndarray  # (layers, scales)
-    centre: Tensor | None = None
-    axes: Tensor | None = None
+    project: Callable[[Tensor], Tensor] | None = None  # onto at least `rank` axes
 
     def distances(self, pair: Pair) -> Distances:
-        x = pair.x
-        if self.axes is not None and self.centre is not None:
-            x = (x - self.centre) @ _leading(self.axes, [0] * len(x), self.rank)
+        x = _leading(self.project(pair.x), [0] * len(self.rank), self.rank) if self.project else pair.x
         return _distances(pair, x, self.kernel)
 
     def __call__(self, d2: Tensor) -> Tensor:
@@ -73,14 +70,23 @@ class Choice:
         return k if k.shape[1] == 1 else (k * d2.new_tensor(self.weights)[..., None, None]).sum(1, keepdim=True)
 
 
-def _pooled_pca(pair: Pair) -> tuple[Tensor, Tensor, Tensor]:
-    """The centre, eigenvalues and axes of the pooled sample."""
+def _pooled_pca(pair: Pair, thetas: Sequence[float]) -> tuple[list[list[int]], Tensor, Callable[[Tensor], Tensor]]:
+    """Each θ's rank at each layer; the pair's coordinates on the largest θ's axes; and the projection onto these."""
     a, b = pair.a, pair.b
     n, m, gap = len(a), len(b), b.mean - a.mean
     centre = a.mean + m / (n + m) * gap
-    if n + m < gap.shape[-1]:
-        return centre, *pca(pair.x)
-    return centre, *spectrum(torch.baddbmm(a.scatter + b.scatter, gap.mT, gap, alpha=n * m / (n + m)))
+    x, few = pair.x - centre, n + m < gap.shape[-1]
+    matrix = product(x, x) if few else (a.scatter + b.scatter).addcmul_(gap.mT, gap, value=n * m / (n + m))
+    values, eigenvectors = leading_spectrum(matrix)
+    ranks = [[retained_rank(layer, theta) for layer in values] for theta in thetas]
+    vectors = eigenvectors(max(ranks[-1]))
+
+    def project(z: Tensor) -> Tensor:
+        axes = unit_vectors(vectors @ x) if few else vectors
+        return product(z - centre, axes)
+
+    # With few images XXᵀ is the smaller matrix. Its eigenvector u gives the axis Xᵀu, and the coordinates u√λ.
+    return ranks, vectors.mT * values[:, None, : vectors.shape[1]].sqrt() if few else product(x, vectors), project
 
 
 def _weightings(eta: np.ndarray, q: np.ndarray, s: Settings) -> Iterator[np.ndarray]:
@@ -95,24 +101,22 @@ def _weightings(eta: np.ndarray, q: np.ndarray, s: Settings) -> Iterator[np.ndar
 
 def tune(pair: Pair, s: Settings) -> tuple[Choice, np.ndarray, np.ndarray]:
     """The (θ, K) of highest SNR at each layer, with its MMD² and variance."""
-    centre, eigenvalues, axes = _pooled_pca(pair)
-    ranks = [[retained_rank(values, theta) for values in eigenvalues] for theta in s.thetas]
-    axes = axes[..., : max(ranks[-1])]
-    coordinates, distances = (pair.x - centre) @ axes, Distances(pair)
-    estimate, done = estimator(pair, s), [0] * len(axes)
-    records: list[list[tuple]] = [[] for _ in axes]
+    ranks, coordinates, project = _pooled_pca(pair, s.thetas)
+    distances, done = Distances(pair), [0] * len(coordinates)
+    estimate = estimator(distances, s)
+    records: list[list[tuple]] = [[] for _ in done]
     for theta, rank in zip(s.thetas, ranks, strict=True):
         if s.kernel.profile:
             sigma, done = distances.add(_leading(coordinates, done, rank)).medians(), rank
         else:  # unit vectors change with θ, so nothing carries over
             distances, sigma = _distances(pair, _leading(coordinates, done, rank), s.kernel), [np.nan] * len(rank)
-        etas, qs = estimate(distances, _ladder(s.kernel, sigma, max(s.n_scales), axes))
+        etas, qs = estimate(distances, _ladder(s.kernel, sigma, max(s.n_scales), coordinates))
         for t, (eta, q) in enumerate(zip(etas, qs, strict=True)):
             for w in _weightings(eta, q, s):
                 records[t].append((snr(w, eta, q), w @ eta, w @ q @ w, w, theta, rank[t], sigma[t]))
     best = (max(layer, key=lambda record: record[0]) for layer in records)
     _, mmd2, variance, weights, thetas, kept, sigmas = zip(*best, strict=True)
-    return Choice(s.kernel, thetas, kept, sigmas, np.array(weights), centre, axes), np.array(mmd2), np.array(variance)
+    return Choice(s.kernel, thetas, kept, sigmas, np.array(weights), project), np.array(mmd2), np.array(variance)
 
 
 def kernel_statistics(
@@ -125,7 +129,7 @@ def kernel_statistics(
     find_kernel(kernel, shared=False, cosine=False)
     check_sizes(x, y)
     s = Settings(kernel, [1], [n_scales], n_bootstrap, seed)
-    pair = Pair(Sample("x", as_tensor(x)[None]), Sample("y", as_tensor(y)[None]))
+    pair = Pair(Sample("x", as_tensor(x).detach()[None]), Sample("y", as_tensor(y).detach()[None]))
     distances = _distances(pair, pair.x / magnitude(pair.x), s.kernel)
-    [eta], [q] = estimator(pair, s)(distances, _ladder(s.kernel, distances.medians(), n_scales, pair.x))
+    [eta], [q] = estimator(distances, s)(distances, _ladder(s.kernel, distances.medians(), n_scales, pair.x))
     return eta, q
