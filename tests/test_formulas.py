@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist
 from sklearn.decomposition import PCA
 
-from clsgeo import ProximalLayer, proximal, rkhs, separability
+from clsgeo import ClassEmbeddings, ProximalLayer, proximal, rkhs, separability
 from clsgeo.proximal import ProximalViT, train
 
 X, Y = np.random.default_rng(0).normal(size=(2, 6, 4))
@@ -32,6 +32,13 @@ def test_a_tie_counts_against_significance():
     # Of the three ways to halve four points, the real one has the largest MMD², and a third of shuffles repeat it.
     states = {"a": X[:2, None], "b": X[2:4, None] + 9}
     assert separability(states, kernel="rbf_shared", n_permutations=999).p_value[0] == pytest.approx(1 / 3, abs=0.05)
+
+
+def test_a_score_keeps_its_digits_far_from_the_origin():
+    x, z = (X + 3000).astype(np.float32), (Y + 3000).astype(np.float32)
+    expected = np.exp(-cdist(z, x, "sqeuclidean") / (2 * np.median(pdist(x)) ** 2)).mean(1)
+    scores = ClassEmbeddings({"a": x[:, None]}, theta=None, n_scales=1).score(z[:, None])
+    np.testing.assert_allclose(scores.ravel(), expected, rtol=1e-4)
 
 
 def test_relative_distance_uses_both_spreads():
