@@ -1,14 +1,20 @@
 """Figures from tables. Nothing here computes a statistic."""
 
-from ._figures import dendrogram, heatmaps, image_grid, square, trajectories
-from ._style import Palette, legend_above, panels, plain, use_style
+from ._figures import dendrogram, image_grid, lines, trajectories
+from ._matrices import confusion, heatmaps, square
+from ._saving import saved as _saved
+from ._saving import with_palette as _with_palette
+from ._style import Palette, in_words, legend_above, panels, plain, use_style
 
 __all__ = [
     "Palette",
+    "confusion",
     "dendrogram",
     "heatmaps",
     "image_grid",
+    "in_words",
     "legend_above",
+    "lines",
     "panels",
     "plain",
     "square",

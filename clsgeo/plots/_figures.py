@@ -1,82 +1,53 @@
 """The figures that several notebooks draw."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm, Normalize
+import seaborn as sns
+from matplotlib.artist import setp
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
-from matplotlib.ticker import LogLocator, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 from scipy.cluster import hierarchy
 
-from ._style import MOST_LABELS, Palette, panels, plain
-
-_GROUP = {"edgecolor": "#ff3b30", "linewidth": 1.3}
-_COARSE_GROUP = {"edgecolor": "#ffb000", "linewidth": 1.6, "linestyle": "--"}
+from ._style import MOST_LABELS, Palette, in_words, legend_above, panels, plain
 
 
-def square(rows: pd.DataFrame, classes: Sequence[str], value: str = "mmd2") -> np.ndarray:
-    """Rows with one `value` for each `class_a`, `class_b` as a symmetric matrix, zero on its diagonal."""
-    i, j = (pd.Index(classes).get_indexer(rows[column]) for column in ("class_a", "class_b"))
-    matrix, known = np.zeros((len(classes), len(classes))), (i >= 0) & (j >= 0)
-    matrix[i[known], j[known]] = matrix[j[known], i[known]] = rows[value].to_numpy()[known]
-    return matrix
-
-
-def _boxes(ax: Axes, groups: Mapping[str, list[str]], classes: list[str], style: dict[str, Any]) -> None:
-    for keys in groups.values():
-        places = [classes.index(key) for key in keys if key in classes]
-        if len(places) > 1 and max(places) - min(places) == len(places) - 1:
-            corner = (min(places) - 0.5,) * 2
-            ax.add_patch(Rectangle(corner, len(places), len(places), fill=False, clip_on=False, zorder=3, **style))
-
-
-def heatmaps(
+def lines(
     table: pd.DataFrame,
-    palette: Palette,
+    x: str,
+    y: str | Sequence[str],
     *,
-    value: str = "mmd2",
-    by: str = "layer",
-    label: str = "MMD²",
-    log: bool = True,
-    columns: int = 4,
+    hue: str | None = None,
+    by: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    **options: Any,
 ) -> Figure:
-    """A class-by-class matrix for each value of the column `by`, under one colour bar (KME Figure 1).
+    """The mean of `y` against `x`, with a line for each `hue` and a panel for each `y` and value of `by`.
 
-    Solid boxes mark groups and dashed ones coarse groups. Values below the scale, negative ones included, take its
-    darkest colour.
+    `labels` puts column names into words. Other options go to seaborn's `lineplot`; bands are one standard deviation.
     """
-    parts, classes = list(table.groupby(by, sort=False)), palette.classes
-    positive = table[value][table[value] > 0]
-    top = positive.max() if len(positive) else 1
-    norm = (
-        LogNorm(max(min(positive.quantile(0.01), top / 2), top * 1e-4), top)
-        if log and len(positive)
-        else Normalize(0, top)
-    )
-    labelled, side = len(classes) <= MOST_LABELS, max(2.5, 0.15 * min(len(classes), MOST_LABELS))
-    columns = min(len(parts), 6 if len(parts) > 16 else columns)
-    figure, axes = panels(len(parts), columns=columns, size=(side + 1.4 / columns, side + 0.9 * columns / len(parts)))
-    for k, (ax, (title, rows)) in enumerate(zip(axes, parts, strict=True)):
-        matrix = np.ma.masked_where(np.eye(len(classes), dtype=bool), square(rows, classes, value).clip(norm.vmin or 0))
-        image = ax.imshow(matrix, cmap="mako", norm=norm, interpolation="none")
-        ax.set(title=f"layer {title}" if by == "layer" else plain(title), facecolor="0.1", xticks=[], yticks=[])
-        ax.spines[:].set_visible(False)
-        names = [palette.names[key] for key in classes]
-        if labelled and k % columns == 0:
-            ax.set_yticks(range(len(classes)), names)
-        if labelled and k >= len(parts) - columns:
-            ax.set_xticks(range(len(classes)), names, rotation=90)
-        _boxes(ax, palette._groups, classes, _GROUP)
-        _boxes(ax, palette._coarse_groups, classes, _COARSE_GROUP)
-    if not labelled:
-        figure.supxlabel(f"{len(classes)} classes, in one order along both axes")
-    ticks = LogLocator(subs=(1, 2, 5)) if isinstance(norm, LogNorm) else None
-    bar = figure.colorbar(image, ax=list(axes), label=label, shrink=0.7, aspect=30, ticks=ticks, format="%g")
-    bar.minorticks_off()
+    ys, parts = [y] if isinstance(y, str) else y, list(table.groupby(by, sort=False)) if by else [("", table)]
+    order = hue and list(dict.fromkeys(map(plain, map(in_words, table[hue]))))
+    count, words = len(ys) * len(parts), {name: in_words(name) for name in (x, *ys)} | dict(labels or {})
+    size = (6.0 if count == 1 else 4.4 if count in (2, 4) else 3.3, 3.0)
+    figure, axes = panels(count, columns=2 if count == 4 else 3, size=size)
+    style = {"hue": hue, "style": hue, "hue_order": order, "style_order": order, "markers": True}
+    for ax, (name, (title, rows)) in zip(axes, product(ys, parts), strict=True):
+        rows = rows.assign(**({hue: rows[hue].map(in_words).map(plain)} if hue else {})).reset_index(drop=True)
+        sns.lineplot(
+            rows,
+            x=x,
+            y=name,
+            ax=ax,
+            **{"errorbar": "sd", "markeredgewidth": 0} | (style if hue else {"marker": "o"}) | options,
+        )
+        ax.set(xlabel=words[x], ylabel=words[name], title=plain(in_words(title)))
+        if not pd.api.types.is_numeric_dtype(rows[x]):
+            setp(ax.get_xticklabels(), rotation=35, ha="right")
+    legend_above(figure)
     return figure
 
 
@@ -95,7 +66,7 @@ def trajectories(table: pd.DataFrame, anchor: str, palette: Palette, *, by: str 
             ax.plot(line.layer, line.mmd2, **palette.line(key))
             if bands:
                 ax.fill_between(line.layer, line.ci_low, line.ci_high, color=palette.colours[key], alpha=0.13, lw=0)
-        ax.set(title=plain(title), xlabel="layer", ylabel=f"MMD² from {palette.names[anchor]}")
+        ax.set(title=plain(in_words(title)), xlabel="layer", ylabel=f"MMD² from {palette.names[anchor]}")
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     palette.legend(figure, [key for key in palette.classes if key != anchor])
     return figure
@@ -120,9 +91,11 @@ def dendrogram(linkages: Mapping[str, np.ndarray], classes: Sequence[str], palet
 
 def image_grid(images: Sequence[Any], titles: Sequence[str], *, columns: int = 10) -> Figure:
     """Small pictures, each under its title."""
-    figure, axes = panels(len(images), columns=columns, size=(1.15, 1.35))
+    figure, axes = panels(
+        len(images), columns=columns, size=(1.15, 1.2 + 0.15 * max(title.count("\n") + 1 for title in titles))
+    )
     for ax, image, title in zip(axes, images, titles, strict=True):
         ax.imshow(image)
-        ax.set_title(plain(title[:16]), fontsize="small")
+        ax.set_title("\n".join(plain(line[:18]) for line in title.split("\n")), fontsize="small")
         ax.set_axis_off()
     return figure

@@ -1,7 +1,7 @@
 """One look for every figure, and one colour for every class."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import cycle
 from typing import Any
@@ -21,6 +21,20 @@ _HUES = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444
 _MARKERS = "os^DvPX*<>"
 _FALLBACK_FONTS = ("Noto Sans", "Arial Unicode", "Hiragino Sans", "PingFang", "Microsoft YaHei", "WenQuanYi", "Nirmala")
 MOST_LABELS = 24
+_WORDS = {
+    "rbf_mixture": "tuned Gaussian mixture",
+    "laplace_mixture": "tuned Laplace mixture",
+    "rbf_shared": "shared Gaussian",
+    "mmd2": "MMD²",
+    "snr": "SNR",
+    "auc": "AUC",
+    "auroc": "AUROC",
+}
+
+
+def in_words(name: object) -> str:
+    """How a figure names a kernel or a column, such as "tuned Gaussian mixture" for `rbf_mixture`."""
+    return _WORDS.get(str(name), str(name))
 
 
 @cache
@@ -31,7 +45,7 @@ def _fonts() -> list[str]:
 
 @cache
 def _drawable(character: str) -> bool:
-    files = (font_manager.findfont(font_manager.FontProperties([family])) for family in _fonts())
+    files = (font_manager.findfont(font_manager.FontProperties(family=[family])) for family in _fonts())
     return any(font_manager.get_font(file).get_char_index(ord(character)) for file in files)
 
 
@@ -80,7 +94,8 @@ def legend_above(figure: Figure) -> None:
     if legends:
         names = [text.get_text() for text in legends[0].get_texts()]
         handles = [handle for handle in legends[0].legend_handles if handle is not None]
-        figure.legend(handles, names, loc="outside upper center", ncols=len(names))
+        columns = int(figure.get_figwidth() / (0.6 + 0.07 * max(map(len, names))))
+        figure.legend(handles, names, loc="outside upper center", ncols=max(1, min(len(names), columns)))
 
 
 class Palette:
@@ -98,7 +113,8 @@ class Palette:
     markers: dict[str, str]
     """Each class's matplotlib marker."""
 
-    def __init__(self, states: States, order: Sequence[str] | None = None) -> None:
+    def __init__(self, states: Mapping[str, Any], order: Sequence[str] | None = None) -> None:
+        states = states if isinstance(states, States) else States(states)
         self._groups, self._coarse_groups = states.groups, states.coarse_groups
         grouped = {key for keys in states.groups.values() for key in keys}
         families = [*states.groups.values(), *([key] for key in states if key not in grouped)]
