@@ -1,4 +1,4 @@
-"""What `clsgeo --help` and a warm `clsgeo run 04` import, in the command and in its kernel."""
+"""`clsgeo --help` and a warm `clsgeo run 04`, with what they import, beside the first release if git has it."""
 
 import os
 import subprocess
@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import clsgeo
-
 from .common import Row, timed
 
+FIRST_RELEASE = "e327edc"
 # Python runs a sitecustomize module in every process, the notebook's kernel included.
 SPY = """
 import sys
@@ -22,18 +21,24 @@ sys.addaudithook(spy)
 """
 
 
+def _timed(source: Path, *arguments: str) -> Row:
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "sitecustomize.py").write_text(SPY.format(log=f"{scratch}/imported-"))
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(source), scratch])}
+        Path(scratch, "work").mkdir()
+        run = partial(subprocess.run, cwd=Path(scratch, "work"), env=environment, capture_output=True, check=True)
+        seconds, _ = timed(lambda: run([sys.executable, *arguments]))
+        imported = sorted(path.name.removeprefix("imported-") for path in Path(scratch).glob("imported-*"))
+    return {"seconds": seconds, "imports": " ".join(imported) or "none"}
+
+
 def measure() -> Iterator[Row]:
-    clsgeo.extract("fashion-mnist", n_per_class=60)
-    for arguments in ["--help"], ["run", "04"]:
-        with tempfile.TemporaryDirectory() as scratch:
-            Path(scratch, "sitecustomize.py").write_text(SPY.format(log=f"{scratch}/imported-"))
-            command = [sys.executable, "-m", "clsgeo", *arguments]
-            options = {
-                "cwd": scratch,
-                "env": os.environ | {"PYTHONPATH": scratch},
-                "capture_output": True,
-                "check": True,
-            }
-            seconds, _ = timed(partial(subprocess.run, command, **options))  # type: ignore[call-overload]
-            imported = sorted(path.name.removeprefix("imported-") for path in Path(scratch).glob("imported-*"))
-        yield {"command": " ".join(["clsgeo", *arguments]), "seconds": seconds, "imports": " ".join(imported) or "none"}
+    with tempfile.TemporaryDirectory() as old:
+        sources = {"this": Path.cwd()}
+        archive = subprocess.run(["git", "archive", FIRST_RELEASE], capture_output=True).stdout
+        if archive and not subprocess.run(["tar", "x", "-C", old], input=archive).returncode:
+            sources[FIRST_RELEASE] = Path(old)
+        for release, source in sources.items():
+            _timed(source, "-c", "import clsgeo; clsgeo.extract('fashion-mnist', n_per_class=60)")
+            for command in "--help", "run 04", *["run 04 -p with_sequel false"] * (release == "this"):
+                yield {"release": release, "command": command} | _timed(source, "-m", "clsgeo", *command.split())

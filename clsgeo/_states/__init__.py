@@ -1,6 +1,6 @@
 """[CLS] states: the container, its files, and extraction through the cache."""
 
-from ._container import States, as_array, class_arrays
+from ._container import States, as_array, as_layers, class_arrays
 from ._extract import extract
 from ._fingerprints import fingerprint_of, same_model
 from ._held_out import train_and_test
@@ -9,6 +9,7 @@ from ._saved import holds_states
 __all__ = [
     "States",
     "as_array",
+    "as_layers",
     "class_arrays",
     "extract",
     "fingerprint_of",

@@ -38,6 +38,12 @@ def as_array(values: Any, what: str) -> np.ndarray:
     return array
 
 
+def as_layers(values: Any, what: str) -> np.ndarray:
+    """`as_array`, which also takes (images, width) for a single layer."""
+    values = values if hasattr(values, "detach") else np.asarray(values)
+    return as_array(values[:, None] if values.ndim == 2 else values, what)
+
+
 def class_arrays(states: Any, *, least_images: int = 0, least_classes: int = 1) -> dict[str, np.ndarray]:
     """Any mapping of class to states, as arrays of one depth and width."""
     if not isinstance(states, Mapping):
@@ -123,6 +129,39 @@ class States(Mapping[str, np.ndarray]):
         self.fingerprint, self.skipped = fingerprint_of(arrays), {}
         self.final_norm = self.fingerprint.endswith(NORMED) if self.fingerprint else None
 
+    @classmethod
+    def from_arrays(cls, X: Any, y: Any, *, files: Any = None, units: Any = None, logits: Any = None) -> "States":
+        """States from features of any origin, in NumPy or torch: `X` is (n, width) or (n, layers, width).
+
+        `y`, `files`, `units` and `logits` have an entry for each row. Classes are sorted. If `logits` has a column for
+        each class, in that order, it is taken as the model's own opinion.
+        """
+        x, given = as_layers(X, "features"), {"y": y, "files": files, "units": units, "logits": logits}
+        columns = {k: np.asarray(v.tolist() if hasattr(v, "detach") else v) for k, v in given.items() if v is not None}
+        for name, values in columns.items():
+            values = columns[name] = values[:, 0] if name != "logits" and values.shape[1:] == (1,) else values
+            if values.shape[:1] != x.shape[:1] or values.ndim != 1 + (name == "logits"):
+                raise InputError(
+                    f"{name} has shape {values.shape}. Give it one entry for each of the {len(x)} rows of X."
+                )
+        if missing := [i for i, label in enumerate(columns["y"]) if label is None or label != label]:
+            raise InputError(f"Row {missing[0]} has no label. Give it one, or leave it out.")
+        labels = columns["y"].astype(str) if columns["y"].dtype.kind in "OS" else columns["y"]
+        rows = {str(label): np.flatnonzero(labels == label) for label in np.unique(labels)}
+        columns.setdefault("files", np.char.add("row ", np.arange(len(x)).astype(str)))
+        by_class: dict[str, Any] = {
+            name: {key: values[index] for key, index in rows.items()} for name, values in columns.items()
+        }
+        states = cls({key: x[index] for key, index in rows.items()}, units=by_class.get("units"))
+        states.files = {key: names.astype(str).tolist() for key, names in by_class["files"].items()}
+        states.fingerprint = fingerprint_of([X])
+        if logits is not None:
+            states.logits = {key: values.astype(np.float32) for key, values in by_class["logits"].items()}
+            states.outputs = (
+                {key: [k] for k, key in enumerate(rows)} if columns["logits"].shape[1] == len(rows) else None
+            )
+        return states
+
     def _among_ours(self, groups: Mapping[str, Sequence[str]] | None) -> dict[str, list[str]]:
         kept = {name: [key for key in keys if key in self._arrays] for name, keys in (groups or {}).items()}
         return {name: keys for name, keys in kept.items() if keys}
@@ -204,7 +243,10 @@ class States(Mapping[str, np.ndarray]):
 
     @classmethod
     def load(cls, path: PathLike) -> "States":
-        """Read what `save` wrote, or any `.npz` or `.safetensors` file with one array a class."""
+        """Read what `save` wrote, or any `.npz` or `.safetensors` file of plain arrays.
+
+        That is one array a class, or `X` (or `features`) and `y` (or `labels`) as for `from_arrays`.
+        """
         if Path(path).suffix.lower() == ".npz":
             try:
                 with np.load(Path(path).expanduser(), allow_pickle=False) as file:
@@ -214,6 +256,10 @@ class States(Mapping[str, np.ndarray]):
             description = str(arrays.pop("__clsgeo__", "")) or None
         else:
             arrays, description = stored.read_raw(path)
+        named = {name.casefold(): array for name, array in arrays.items()}
+        x, y = (named.get(one, named.get(other)) for one, other in [("x", "features"), ("y", "labels")])
+        if description is None and x is not None and y is not None and y.ndim < 3:  # else two classes of these names
+            return cls.from_arrays(x, y, **{name: named.get(name) for name in ("files", "units", "logits")})
         if description is None:
             return cls(dict(sorted(arrays.items())))
         about = stored.check(path, "states", description)

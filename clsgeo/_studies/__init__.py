@@ -1,6 +1,5 @@
-"""Studies: states in, tidy tables out."""
+"""Studies: states in, tidy tables out. Their names are listed in __init__.pyi, and imported on first use."""
 
-from ._embeddings import ClassEmbeddings
-from ._separability import separability
+import lazy_loader
 
-__all__ = ["ClassEmbeddings", "separability"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

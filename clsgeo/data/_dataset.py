@@ -49,6 +49,10 @@ class Dataset:
         counts = Counter(item.label for item in self._in_split(split))
         return {key: counts[key] for key in self.classes}
 
+    def files(self, split: str | None = None) -> list[str]:
+        """The names of the images. `split` is as for `counts`."""
+        return [item.name for item in self._in_split(split)]
+
     def image(self, file: str) -> Image.Image:
         """One image as 8-bit RGB, by the name that `States.files` gives it."""
         if file not in self._by_name:

@@ -20,6 +20,7 @@ from ._kernels import find_kernel as _find_kernel
 from ._mmd import mmd2
 from ._pca import pca, retained_rank
 from ._reference import algorithm_1
+from ._samples import Pair as _Pair
 from ._samples import Sample as _Sample
 from ._samples import pooled_median as _pooled_median
 from ._selection import ascend_weights, best_weights, snr
