@@ -1,3 +1,6 @@
+import re
+from urllib.parse import unquote
+
 import numpy as np
 import pytest
 import torch
@@ -59,3 +62,8 @@ def gaussians(sizes, layers=2, width=12, shift=0.3, seed=0):
         chr(97 + k): (rng.standard_normal((n, layers, width)) * scale + 5 + shift * k).astype(np.float32)
         for k, n in enumerate(sizes)
     }
+
+
+def assert_links_work(page):
+    for target in re.findall(r'(?:href|src)="(?!https?:|data:|#)([^"#]*)', page.read_text()):
+        assert (page.parent / unquote(target)).exists(), target

@@ -3,18 +3,31 @@ import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
-from clsgeo import InputError, States, _cli, extract
-from clsgeo._batch._output import Output, csv_bytes
+from clsgeo import States, _cli, extract
+from clsgeo._batch import csv_bytes
 from clsgeo._batch._parameters import parse
 from clsgeo._batch._sweep import _jobs
 
-from .conftest import gaussians, make_folder, picture
+from .conftest import assert_links_work, gaussians, make_folder, picture
 
 NAMES = ["=1+1", "<b>$\\bad{$ & co", "_猫, 007"]
+INTERFACE = (Path(__file__).parent / "data" / "interface.txt").read_text()
+
+
+def shows_a_picture(png):
+    """Our test pictures are coloured noise. No drawing has a patch with so many colours of every hue."""
+    pixels = np.asarray(Image.open(png).convert("RGB")).astype(int)
+    height, width = (n // 40 * 40 for n in pixels.shape[:2])
+    patches = pixels[:height, :width].reshape(-1, 40, width // 40, 40, 3).swapaxes(1, 2).reshape(-1, 1600, 3)
+    no_white = patches[(patches.min(2) < 200).all(1)]
+    return any(np.linalg.eigvalsh(np.cov(patch.T))[0] > 400 for patch in no_white)
 
 
 def clsgeo(*arguments):
@@ -98,26 +111,13 @@ def test_score(folder, tiny, tmp_path):
     assert "will not be overwritten" in clsgeo(*arguments, "--out", tmp_path / "s.csv")
 
 
-def test_output_replaces_only_its_own_files(tmp_path):
-    output = Output(tmp_path)
-    (tmp_path / "theirs.csv").write_text("keep")
-    output.write("ours.csv", "1")
-    assert output.write("ours.csv", "2").read_text() == "2"
-    with pytest.raises(InputError, match="not written by"):
-        output.write("theirs.csv", "lost")
-    (tmp_path / "ours.csv").write_text("edited")
-    with pytest.raises(InputError, match="changed after"):
-        output.clear()
-    assert [(tmp_path / name).read_text() for name in ("theirs.csv", "ours.csv")] == ["keep", "edited"]
-
-
 def test_text_stays_text_in_csv():
     content = csv_bytes(pd.DataFrame({"name": [*NAMES, "-1"], "value": -0.5})).decode("utf-8-sig")
     assert list(csv.reader(io.StringIO(content)))[1:] == [[name, "-0.5"] for name in ["'=1+1", *NAMES[1:], "-1"]]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("notebook", ["02", "03", "04", "05", "06", "07", "08", "09", "10"])
+@pytest.mark.parametrize("notebook", ["00", "02", "03", "04", "05", "06", "07", "08", "09", "10"])
 def test_every_notebook_takes_a_users_folder(notebook, tiny, tmp_path):
     """Two usable classes with awkward names, one too small, no groups, no split, and private pictures."""
     folder, out = make_folder(tmp_path / "my {images}", dict(zip(NAMES, [1, 14, 14], strict=True))), tmp_path / "{out}"
@@ -133,7 +133,19 @@ def test_every_notebook_takes_a_users_folder(notebook, tiny, tmp_path):
     for page in out.rglob("*.html"):
         assert "<b>$" not in page.read_text() and "<script" not in page.read_text()
     [executed] = out.glob("*/*.ipynb")
-    assert '"stderr"' not in executed.read_text()
+    assert '"stderr"' not in executed.read_text() and '"worked-example"' not in executed.read_text()
+    assert not any(map(shows_a_picture, out.glob("*/*.png")))
+    released = {line.split(":")[0] for line in INTERFACE.splitlines() if line.startswith(f"{executed.stem}/")}
+    assert released <= {f"{p.parent.name}/{p.name}" for p in out.glob("*/*.csv")}
+    assert_links_work(out / "index.html")
+
+
+@pytest.mark.slow
+def test_pictures_are_shown_by_default_and_can_be_detected(tiny, tmp_path):
+    """So that the check above can fail."""
+    folder = make_folder(tmp_path / "images", {"cat": 9, "dog": 9})
+    assert clsgeo("run", "05", "--data", folder, "--model", tiny, "--out", tmp_path, "-p", "with_sequel", "false") == 0
+    assert [path.stem for path in tmp_path.glob("05*/*.png") if shows_a_picture(path)] == ["near_ties"]
 
 
 @pytest.mark.slow
@@ -142,6 +154,10 @@ def test_notebooks_take_saved_states_in_units(tmp_path):
     States(arrays, units={key: [f"{key}{i // 2}" for i in range(24)] for key in arrays}).save(tmp_path / "s.npz")
     notebooks, few = ["02", "03", "04", "05", "08", "09"], ["-p", "n_steps", 5, "-p", "n_seeds", 1]
     assert clsgeo("run", *notebooks, "--data", tmp_path / "s.npz", "--out", tmp_path / "out", *few) == 0
+    index = (tmp_path / "out/index.html").read_text()
+    assert "vit-base" not in index and index.index("Hardest to tell") < index.index("confusion.png") < index.index(
+        "heat"
+    )
     held_out = pd.read_csv(tmp_path / "out/05_confidence/held_out.csv").file
     assert set(held_out.str.split("/").map(lambda part: (part[0], int(part[1]) // 2)).value_counts()) == {2}
 
@@ -165,6 +181,8 @@ def test_a_sweep_survives_failures_and_redoes_only_what_changed(folder, tiny, tm
         "../a": "dog",
         "c": "owl",
     }
+    assert_links_work(tmp_path / "out/index.html")
+    assert "overlay_03_kernel_selection.png" in (tmp_path / "out/index.html").read_text()
     assert "emu" in (tmp_path / "out/index.html").read_text() and not list(tmp_path.glob("a*"))
 
 

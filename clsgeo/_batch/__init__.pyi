@@ -1,8 +1,8 @@
+from ._csv import csv_bytes as csv_bytes
+from ._notebooks import assign as assign
+from ._notebooks import find_notebooks as find_notebooks
+from ._output import STAGING as STAGING
 from ._output import Output as Output
-from ._output import csv_bytes as csv_bytes
-from ._parameters import assign as assign
-from ._parameters import find_notebooks as find_notebooks
-from ._parameters import parse as parse
 from ._report import Entry as Entry
 from ._report import write_index as write_index
 from ._runner import run_notebook as run_notebook

@@ -1,8 +1,8 @@
 """A notebook as one HTML file that needs no network and no script: equations are drawn as SVG."""
 
-import base64
 import html
 import re
+from collections.abc import Collection
 from functools import cache
 from typing import Any
 
@@ -10,8 +10,6 @@ import ziamath
 from nbconvert import HTMLExporter
 from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 from pygments.formatters import HtmlFormatter
-
-from .._base import bundled
 
 STYLE = """
 body { max-width: 62rem; margin: 2rem auto; padding: 0 1rem; font: 16px/1.6 system-ui, sans-serif; color: #1c1e21;
@@ -25,7 +23,12 @@ table { border-collapse: collapse; border: 0; margin: .7rem 0; font-size: 14px }
 th, td { border: 0; border-bottom: 1px solid #ddd; padding: .2rem .7rem }
 .dataframe th, .dataframe td { text-align: right } figure { margin: 2rem 0 }
 figcaption, .files { color: #555; font-size: 14px } .failed { color: #b3261e }
+summary { cursor: pointer; color: #555; font-size: 14px } details { margin: .5rem 0 }
 """
+_FOLDING = """{% extends "classic/base.html.j2" %}
+{% block input_group %}{% if "hide-input" in cell.metadata.get("tags", []) %}
+<details><summary>{{ cell.source.splitlines()[0].lstrip("# ") }}</summary>{{ super() }}</details>
+{% else %}{{ super() }}{% endif %}{% endblock %}"""
 
 
 def page(title: str, body: str, style: str = "") -> str:
@@ -37,40 +40,39 @@ def page(title: str, body: str, style: str = "") -> str:
 
 
 @cache
-def _equation(latex: str, inline: bool) -> str:
+def equation_svg(latex: str, inline: bool) -> str:
     ziamath.config.svg2, ziamath.config.precision = False, 2  # plain paths: shared symbols would clash by id
     latex = re.sub(r"\\tag\{(.*?)\}", r"\\qquad\\text{(\1)}", " ".join(latex.split()))
     drawn = ziamath.Latex(latex, size=17, inline=inline)
     label = f'role="img" aria-label="{html.escape(latex)}" style="vertical-align: {drawn.getyofst() - 1:.1f}px"'
-    return drawn.svg().replace("<svg ", f"<svg {label} ", 1)
+    svg = drawn.svg().replace("<svg ", f"<svg {label} ", 1)
+    return svg if inline else f'<div class="equation">{svg}</div>'
 
 
 class _Renderer(IPythonRenderer):
+    beside: Collection[str]
+
     def inline_math(self, body: str) -> str:
-        return _equation(body, True)
+        return equation_svg(body, True)
 
     def block_math(self, body: str) -> str:
-        return f'<div class="equation">{_equation(body, False)}</div>'
-
-    def image(self, text: str, url: str, title: str | None = None) -> str:
-        """A figure of the manual is carried inside the page."""
-        if url.startswith("../docs/figures/"):
-            content = (bundled("docs") / url.removeprefix("../docs/")).read_bytes()
-            url = f"data:image/png;base64,{base64.b64encode(content).decode()}"
-        return super().image(text, url, title)
+        return equation_svg(body, False)
 
     def link(self, text: str, url: str, title: str | None = None) -> str:
-        """The manual does not travel with the page, so a link to it becomes its address in the repository."""
-        if url.startswith("../docs/"):
+        """A link to what does not travel with the page becomes its address in the repository."""
+        name = url.removesuffix(".ipynb")
+        if name in self.beside:
+            return super().link(text, f"../{name}/{name}.html", title)
+        if url.startswith("../"):
             return f"{text} (<code>{html.escape(url.removeprefix('../').split('#')[0])}</code>)"
-        return super().link(text, url, title)
+        return super().link(text, url, title) if name == url else text
 
 
-def notebook_html(executed: Any, title: str) -> str:
-    class Exporter(HTMLExporter):
-        def default_filters(self) -> Any:
-            yield from super().default_filters()
-            yield "markdown2html", lambda text: MarkdownWithMath(renderer=_Renderer(escape=False)).render(text)
-
-    body, _ = Exporter(template_name="basic").from_notebook_node(executed)
+def notebook_html(executed: Any, title: str, beside: Collection[str] = ()) -> str:
+    """`beside` names the notebooks whose pages lie in the folders next to this one's."""
+    renderer = _Renderer(escape=False)
+    renderer.beside = beside
+    exporter = HTMLExporter(template_name="basic", raw_template=_FOLDING)
+    exporter.register_filter("markdown2html", MarkdownWithMath(renderer=renderer).render)
+    body, _ = exporter.from_notebook_node(executed)
     return page(title, body, HtmlFormatter(style="default", nobackground=True).get_style_defs(".highlight"))

@@ -1,16 +1,19 @@
-"""A folder of results, in which a run replaces only what a run wrote."""
+"""A folder of results, in which a run replaces only what a run wrote, and only once its own results are whole."""
 
 import hashlib
 import json
-import re
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-import pandas as pd
+from filelock import FileLock, Timeout
 
 from .._base import InputError, file_digest, write_atomically
 
 LEDGER = ".clsgeo-files.json"
+STAGING = "CLSGEO_STAGING"  # tells a notebook's kernel where the runner collects its results
 
 
 class Output:
@@ -25,8 +28,20 @@ class Output:
         except (OSError, ValueError, KeyError):
             return {}
 
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs out of the folder, after waiting for any that is in it."""
+        lock = FileLock(self.folder / ".clsgeo-lock", is_singleton=True)
+        try:
+            held = lock.acquire(blocking=False)
+        except Timeout:
+            print(f"Waiting for another run to finish with {self.folder}.", file=sys.stderr, flush=True)
+            held = lock.acquire()
+        with held:
+            yield
+
     def check(self, *names: str) -> None:
-        """Refuse now if any of these files, or any written before, could not be replaced."""
+        """Refuse now if any of these files, or with none named any written before, could not be replaced."""
         ledger = self._ledger()
         for name in names or ledger:
             path = self.folder / name
@@ -36,42 +51,26 @@ class Output:
                     "not be overwritten. Move it, or choose another output folder."
                 )
 
-    def clear(self) -> None:
-        """Remove the last run's files, so that none is taken for this run's."""
-        self.check()
-        for name in self._ledger():
-            if Path(name).name == name:
-                (self.folder / name).unlink(missing_ok=True)
-        (self.folder / LEDGER).unlink(missing_ok=True)
-
     def complete(self) -> bool:
         return all((self.folder / name).is_file() for name in self._ledger())
 
-    def write(self, name: str, content: bytes | str) -> Path:
-        content = content.encode() if isinstance(content, str) else content
-        self.check(name)
-        path, ledger = self.folder / name, self._ledger()
-        # The ledger goes first and holds both versions, so a kill between the two writes leaves it true.
-        ledger[name] = [hashlib.sha256(content).hexdigest(), *([file_digest(path)] if path.exists() else [])]
+    def write(self, files: Mapping[str, bytes], *, drop_others: bool = False) -> None:
+        """Write all of `files` or none. `drop_others` removes what earlier runs wrote besides."""
+        with self.locked(), tempfile.TemporaryDirectory(prefix=".partial-", dir=self.folder) as scratch:
+            ledger = self._ledger()
+            others = [name for name in ledger if drop_others and name not in files and Path(name).name == name]
+            self.check(*files, *others)
+            for name, content in files.items():
+                Path(scratch, name).write_bytes(content)
+                # The ledger goes first and holds both versions, so a kill among the renames leaves it true.
+                old = [file_digest(self.folder / name)] if (self.folder / name).exists() else []
+                ledger[name] = [hashlib.sha256(content).hexdigest(), *old]
+            self._save(ledger)
+            for name in files:
+                Path(scratch, name).replace(self.folder / name)
+            for name in others:
+                (self.folder / name).unlink(missing_ok=True)
+            self._save({name: hashes for name, hashes in ledger.items() if name not in others})
+
+    def _save(self, ledger: Mapping[str, list[str]]) -> None:
         write_atomically(self.folder / LEDGER, json.dumps({"version": 1, "files": ledger}).encode())
-        write_atomically(path, content)
-        return path
-
-
-def _as_text(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula; an apostrophe in front stops it."""
-    if isinstance(value, tuple):
-        return str(tuple(float(f"{number:.6g}") for number in value))
-    formula = (
-        isinstance(value, str)
-        and re.match(r"[=+\-@\t\r]", value)
-        and not re.fullmatch(r"-([\d.]+(e[+-]?\d+)?|inf)", value)
-    )
-    return f"'{value}" if formula else value
-
-
-def csv_bytes(table: pd.DataFrame) -> bytes:
-    table = table.rename(columns=_as_text)
-    texts = {name: table[name].map(_as_text) for name in table.select_dtypes(exclude=["number", "bool"])}
-    text = table.assign(**texts).to_csv(index=False, float_format="%.7g", lineterminator="\n")
-    return text.encode("utf-8" if text.isascii() else "utf-8-sig")  # without the mark, Excel garbles accents

@@ -1,16 +1,15 @@
-"""The notebooks and their parameters. A parameter has one type, whichever notebook takes it and however it arrives."""
+"""A parameter has one type, whichever notebook takes it and however it arrives."""
 
-import ast
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
-from .._base import InputError, bundled, unknown_name
+from .._base import InputError
 
 
 def _split(value: Any) -> Any:
@@ -38,6 +37,10 @@ def _structured(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) and value.startswith('{"') else _as_text(value)
 
 
+def _or_none(value: Any) -> Any:
+    return None if isinstance(value, str) and value in ("", "None", "null") else value
+
+
 def _classes(value: Any) -> Any:
     """Text stays whole: only the data can tell a name with a comma from a list."""
     return value if isinstance(value, str) and not re.fullmatch(r"\[.*,.*\]", value) else _split(value)
@@ -57,8 +60,12 @@ Share, Level = Annotated[float, Field(gt=0, le=1)], Annotated[float, Field(gt=0,
 Kernel = Annotated[str, AfterValidator(_kernel)]
 TYPES: dict[str, Any] = {
     "data": TextOrMapping,
+    "new_data": TextOrMapping,
+    "swap_share": Annotated[float, Field(ge=0, le=0.5)],
     "classes": Annotated[str | list[Text], BeforeValidator(_classes)],
     "preprocess": TextOrMapping,
+    "preprocess_each": _several(Annotated[TextOrMapping | None, BeforeValidator(_or_none)]),
+    "precision": Literal["float32", "bfloat16", "auto"],
     "models": Annotated[_several(Text), AfterValidator(_distinct)],
     "queries": _several(Text),
     "kernels": Annotated[_several(Kernel), AfterValidator(_distinct)],
@@ -66,7 +73,7 @@ TYPES: dict[str, Any] = {
     "thetas": _several(Share),
     "theta": Share,
     "n_scales": _several(Count),
-    "learning_rates": _several(Annotated[float, Field(gt=0)]),
+    **dict.fromkeys(["learning_rates", "head_rates"], _several(Annotated[float, Field(gt=0)])),
     "level": Level,
     "tie_measure": Literal["softmax gap", "logit gap", "entropy"],
     "trainable_blocks": Natural | Literal["all"],
@@ -77,62 +84,23 @@ TYPES: dict[str, Any] = {
     **dict.fromkeys(["seed", "n_permutations", "n_tuning_steps"], Natural),
     **dict.fromkeys(["sparsity", "backbone_learning_rate"], Annotated[float, Field(ge=0)]),
     **dict.fromkeys(["show_images", "untrained_control", "recompute", "try_corruption", "try_repair"], bool),
-    **dict.fromkeys(["crop_positions", "mixed_precision"], bool),
+    **dict.fromkeys(["crop_positions", "mixed_precision", "with_sequel"], bool),
 }
 OPTIONAL = {"classes", "preprocess", "queries", "revision", "output_dir", "checkpoint_dir", "scheduler", "anchor"}
 OPTIONAL |= {"n_per_class", "n_test_per_class", "image_size", "train_image_size", "layer", "block_size", "n_bootstrap"}
+OPTIONAL |= {"preprocess_each", "new_data"}
+
+
+@cache
+def _adapter(name: str) -> TypeAdapter:
+    return TypeAdapter(TYPES[name], config=ConfigDict(coerce_numbers_to_str=True))
 
 
 def parse(name: str, value: Any) -> Any:
     """`value` as the type of the parameter `name`."""
-    if name in OPTIONAL and (value is None or (isinstance(value, str) and value in ("", "None", "null"))):
+    if name in OPTIONAL and _or_none(value) is None:
         return None
     try:
-        return TypeAdapter(TYPES[name], config=ConfigDict(coerce_numbers_to_str=True)).validate_python(value)
+        return _adapter(name).validate_python(value)
     except ValidationError as error:
         raise InputError(f"The parameter {name} cannot be {value!r}. {error.errors()[0]['msg']}.") from None
-
-
-class Parameter(NamedTuple):
-    default: Any
-    help: str
-
-
-class Notebook(NamedTuple):
-    name: str
-    path: Path
-    title: str
-    parameters: dict[str, Parameter]
-
-
-def _read(path: Path) -> Notebook:
-    text = path.read_text("utf-8")
-    cell = text.split('# %% tags=["parameters"]\n')[1].split("\n# %%")[0]
-    lines = re.findall(r"(?m)^(\w+) = (.*?)  # (.*)$", cell)
-    parameters = {name: Parameter(ast.literal_eval(default), about) for name, default, about in lines}
-    return Notebook(path.stem, path, re.findall(r"(?m)^# # (.*)$", text)[0], parameters)
-
-
-def find_notebooks(wanted: Sequence[object] = ()) -> list[Notebook]:
-    """Notebooks by number or name; all of them if none is named."""
-    paths = sorted(bundled("paired_py").glob("[0-9][0-9]_*.py"))
-    known = {alias: path for path in paths for alias in (path.stem, path.stem[:2], path.stem[3:])}
-    names = [Path(str(name)).stem.zfill(2) for name in wanted]
-    if strangers := [name for name in names if name not in known]:
-        raise unknown_name(
-            "notebook", strangers[0], [*(path.stem for path in paths), *(path.stem[3:] for path in paths)]
-        )
-    return [_read(path) for path in dict.fromkeys([known[name] for name in names] or paths)]
-
-
-def assign(notebooks: Sequence[Notebook], given: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Each notebook's share of the `given` parameters. One that none of them takes is refused."""
-    taken = {name for notebook in notebooks for name in notebook.parameters}
-    if "model" in given and "models" in taken:
-        given = {"models": [given["model"]], **given}
-        taken.add("model")
-    for name in given:
-        if name not in taken:
-            raise InputError(f"{unknown_name('parameter', name, sorted(taken))} `clsgeo run --list` shows them all.")
-    parsed = {name: parse(name, value) for name, value in given.items()}
-    return [{name: value for name, value in parsed.items() if name in notebook.parameters} for notebook in notebooks]

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import tempfile
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,8 @@ from nbclient.exceptions import DeadKernelError
 
 from .._base import MARK, InputError
 from ._export import notebook_html
-from ._output import Output
-from ._parameters import Notebook
+from ._notebooks import Notebook
+from ._output import STAGING, Output
 
 
 class NotebookFailed(InputError):
@@ -26,13 +27,11 @@ class NotebookFailed(InputError):
     executed: Any
 
 
-class _ThisPython(AsyncKernelManager):
+def _this_python(environment: Mapping[str, str]) -> type[AsyncKernelManager]:
     """The kernel called python3 may belong to another environment."""
-
-    @property
-    def kernel_spec(self) -> KernelSpec:
-        argv = [sys.executable, "-P", "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=CRITICAL"]
-        return KernelSpec(argv=argv, display_name="Python 3", language="python")
+    argv = [sys.executable, "-P", "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=CRITICAL"]
+    spec = KernelSpec(argv=argv, env=dict(environment), display_name="Python 3", language="python")
+    return type("ThisPython", (AsyncKernelManager,), {"kernel_spec": spec})
 
 
 def _without_progress(executed: Any) -> Any:
@@ -45,21 +44,20 @@ def _without_progress(executed: Any) -> Any:
     return executed
 
 
-def execute(notebook: Notebook, parameters: dict[str, Any]) -> Any:
-    """The executed notebook."""
+def execute(source: Any, name: str, parameters: dict[str, Any], environment: Mapping[str, str]) -> Any:
+    """The notebook `source`, executed."""
     shown = os.environ.get("CLSGEO_PROGRESS") != "0"
     with tempfile.TemporaryDirectory() as scratch:  # papermill treats braces in its paths as templates
-        source, result = Path(scratch, "in.ipynb"), Path(scratch, "out.ipynb")
-        nbformat.write(jupytext.read(notebook.path), source)
+        result = Path(scratch, "out.ipynb")
         try:
             executed = papermill.execute_notebook(
                 source,
                 result,
                 parameters,
-                progress_bar={"desc": notebook.name, "mininterval": 1} if shown else False,
+                progress_bar={"desc": name, "mininterval": 1} if shown else False,
                 stderr_file=sys.stderr if shown else None,
                 request_save_on_cell_execute=False,
-                kernel_manager_class=_ThisPython,
+                kernel_manager_class=_this_python(environment),
             )
         except papermill.PapermillExecutionError as error:
             failure = NotebookFailed(("" if error.ename == "InputError" else f"{error.ename}: ") + error.evalue)
@@ -70,15 +68,25 @@ def execute(notebook: Notebook, parameters: dict[str, Any]) -> Any:
     return _without_progress(executed)
 
 
-def run_notebook(notebook: Notebook, parameters: dict[str, Any], folder: Path) -> None:
-    """Leave the notebook's tables, figures and record in `folder`, with the notebook itself as .ipynb and .html."""
-    output, names = Output(folder), [f"{notebook.name}.ipynb", f"{notebook.name}.html"]
-    output.check(*names, "run.json")
+def run_notebook(
+    notebook: Notebook, parameters: dict[str, Any], folder: Path, beside: Collection[str] = (), stamp: bytes = b""
+) -> None:
+    """Replace the results in `folder` by the notebook's tables, figures and record, and itself as .ipynb and .html.
+
+    `beside` names the notebooks whose pages can be linked to. A sweep's `stamp` is kept as done.json.
+    """
+    output, source = Output(folder), jupytext.read(notebook.path)
+    output.check(f"{notebook.name}.ipynb", f"{notebook.name}.html", "run.json")
     output.check()
-    try:
-        executed = execute(notebook, parameters | {"output_dir": str(folder)})
-    except NotebookFailed as failure:
-        output.write(names[0], nbformat.writes(failure.executed))
-        raise
-    output.write(names[0], nbformat.writes(executed))
-    output.write(names[1], notebook_html(executed, notebook.title))
+    if not notebook.is_example(parameters):
+        source.cells = [cell for cell in source.cells if "worked-example" not in cell.metadata.get("tags", ())]
+    with tempfile.TemporaryDirectory() as staging:
+        try:
+            executed = execute(source, notebook.name, parameters | {"output_dir": str(folder)}, {STAGING: staging})
+        except NotebookFailed as failure:
+            output.write({"failed.ipynb": nbformat.writes(failure.executed).encode()})
+            raise
+        files = {path.name: path.read_bytes() for path in Path(staging).glob("[!.]*")}
+    files[f"{notebook.name}.ipynb"] = nbformat.writes(executed).encode()
+    files[f"{notebook.name}.html"] = notebook_html(executed, notebook.title, beside).encode()
+    output.write(files | ({"done.json": stamp} if stamp else {}), drop_others=True)

@@ -1,8 +1,10 @@
 """Many runs from one YAML file. docs/batch-runs.md describes the format."""
 
 import json
+import math
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import product
 from pathlib import Path
@@ -15,13 +17,27 @@ from .._base import InputError, code_digest, digest, file_digest, local_path, re
 from .._states import holds_states
 from ..backbones import _find_checkpoint, _folder_of
 from ..data import _Labels, open_dataset
-from ._output import Output, csv_bytes
-from ._parameters import Notebook, assign, find_notebooks
+from ._csv import csv_bytes
+from ._notebooks import Notebook, assign, find_notebooks
+from ._output import Output
+from ._overlay import overlays
 from ._report import Entry, read_record, write_index
 from ._runner import run_notebook
 
 VERSION = 1
-_PATHS = ("data", "model", "models", "preprocess", "queries", "source", "extends", "path")
+MAX_RUNS = 10_000
+_PATHS = (
+    "data",
+    "new_data",
+    "model",
+    "models",
+    "preprocess",
+    "preprocess_each",
+    "queries",
+    "source",
+    "extends",
+    "path",
+)
 
 
 class _File(BaseModel):
@@ -66,6 +82,10 @@ def _jobs(file: Path, overrides: Mapping[str, Any], images: Path | None = None) 
         raise InputError(f"There is no folder {images}. Give --images the folder that holds the sweep's data sets.")
     bases = [images.expanduser(), file.parent] if images else [file.parent]
     sweep = validated(_File, {k: v for k, v in read_yaml(file).items() if v is not None}, file)
+    if (count := len(sweep.runs) * math.prod(map(len, sweep.grid.values()))) > MAX_RUNS:
+        raise InputError(
+            f"{file} asks for {count:,} runs, and a sweep takes {MAX_RUNS:,}. Shorten its grid, or split it."
+        )
     for run, values in product(sweep.runs, product(*sweep.grid.values())):
         own, point = dict(run), dict(zip(sweep.grid, values, strict=True))
         name, wanted = own.pop("name", None), own.pop("notebooks", sweep.notebooks)
@@ -91,29 +111,31 @@ def _folder_name(label: str) -> str:
 
 def _key(job: _Job) -> str:
     """A hash of the job's code, settings, images and weights."""
-    values = {name: parameter.default for name, parameter in job.notebook.parameters.items()} | job.parameters
+    values = job.notebook.settings(job.parameters)
     inputs = []
+
+    def stamp(data: Any, classes: Any = None) -> str:
+        return file_digest(Path(data)) if holds_states(data) else open_dataset(data, classes=classes)._stamp()
+
     if data := values.get("data"):
-        saved = holds_states(data)
-        inputs.append(file_digest(Path(data)) if saved else open_dataset(data, classes=values["classes"])._stamp())
-        for model in [] if saved else values.get("models") or [values["model"]]:
-            inputs.append(_find_checkpoint(model, values.get("revision")).digest())
-    if isinstance(values.get("preprocess"), str):
-        inputs += map(
-            file_digest, sorted(_folder_of(values["preprocess"], weights=False).glob("*processor_config.json"))
-        )
-    if values.get("queries"):
-        inputs.append(open_dataset(values["queries"])._stamp())
-    return digest(code_digest(), file_digest(job.notebook.path), values, inputs)
+        inputs.append(stamp(data, values["classes"]))
+        for model in [] if holds_states(data) else values.get("models") or [values["model"]]:
+            inputs.append(
+                stamp(model) if holds_states(model) else _find_checkpoint(model, values.get("revision")).digest()
+            )
+    for given in [values.get("preprocess"), *(values.get("preprocess_each") or ())]:
+        if isinstance(given, str):
+            inputs += map(file_digest, sorted(_folder_of(given, weights=False).glob("*processor_config.json")))
+    inputs += [stamp(values[name]) for name in ("queries", "new_data") if values.get(name)]
+    sources = sorted(job.notebook.path.parent.glob(f"{job.notebook.name[:2]}*.py"))  # with its sequel
+    return digest(code_digest(), list(map(file_digest, sources)), values, inputs)
 
 
 def _run(job: _Job, folder: Path) -> str:
-    stamp, output = json.dumps({"version": VERSION, "key": _key(job)}), Output(folder)
-    if (folder / "done.json").is_file() and (folder / "done.json").read_text() == stamp and output.complete():
+    stamp, done = json.dumps({"version": VERSION, "key": _key(job)}).encode(), folder / "done.json"
+    if done.is_file() and done.read_bytes() == stamp and Output(folder).complete():
         return "up to date"
-    output.clear()
-    run_notebook(job.notebook, job.parameters, folder)
-    output.write("done.json", stamp)
+    run_notebook(job.notebook, job.parameters, folder, stamp=stamp)
     return "done"
 
 
@@ -129,18 +151,22 @@ def sweep(file: Path, root: Path, overrides: Mapping[str, Any], images: Path | N
     """Run whatever is missing or out of date. Returns the index page and every run's outcome."""
     jobs, output = list(_jobs(file, overrides, images)), Output(root)
     folders = [root / _folder_name(job.name) / job.notebook.name for job in jobs]
-    if twice := [job.name for job, folder in zip(jobs, folders, strict=True) if folders.count(folder) > 1]:
+    counts = Counter(folders)
+    if twice := [job.name for job, folder in zip(jobs, folders, strict=True) if counts[folder] > 1]:
         raise InputError(f"{file} has two runs called {twice[0]!r}. Give each its own name.")
-    output.check("index.html", "combined.csv")
     entries, tables = [], []
-    for number, (job, folder) in enumerate(zip(jobs, folders, strict=True), 1):
-        title, error = f"{job.name}: {job.notebook.name}", None
-        try:
-            outcome = _run(job, folder)
-            tables.append(_main_table(job, folder))
-        except (ValueError, OSError) as failure:
-            outcome, error = f"failed: {failure}", str(failure)
-        print(f"[{number}/{len(jobs)}] {title}: {outcome}", file=sys.stderr, flush=True)
-        entries.append(Entry(title, folder, error))
-    output.write("combined.csv", csv_bytes(pd.concat(tables) if tables else pd.DataFrame(columns=["run", "notebook"])))
-    return write_index(root, entries, ["combined.csv"]), entries
+    with output.locked():
+        output.check("index.html", "combined.csv")
+        for number, (job, folder) in enumerate(zip(jobs, folders, strict=True), 1):
+            title, error = f"{job.name}: {job.notebook.name}", None
+            try:
+                outcome = _run(job, folder)
+                tables.append(_main_table(job, folder))
+            except (ValueError, OSError) as failure:
+                outcome, error = f"failed: {failure}", str(failure)
+            print(f"[{number}/{len(jobs)}] {title}: {outcome}", file=sys.stderr, flush=True)
+            entries.append(Entry(title, folder, error))
+        table = pd.concat(tables or [pd.DataFrame(columns=["run", "notebook"])])
+        keep_old = not tables and (root / "combined.csv").exists()
+        combined = {} if keep_old else dict(overlays(table)) | {"combined.csv": csv_bytes(table)}
+        return write_index(root, entries, combined), entries

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from .._base import DataWarning, InputError
+from .._base import DataWarning, InputError, write_atomically
 
 app = typer.Typer(
     help="Study the geometry of a Vision Transformer's [CLS] token.",
@@ -23,6 +23,10 @@ Classes = Annotated[str | None, Option(help="The classes to use: a,b,c.")]
 Model = Annotated[str | None, Option(help="A Hub id or a local folder.")]
 Scheduler = Annotated[str | None, Option(help="The address of a Dask scheduler.")]
 Precision = Annotated[str | None, Option(help="Of extraction: float32, bfloat16 or auto.  [default: float32]")]
+References = Annotated[int | None, Option(help="References a class.  [default: all]")]
+ImageSize = Annotated[int | None, Option(help="The side of the square that the model sees.")]
+CropPositions = Annotated[bool, Option(help="Crop the position embeddings to a smaller image.")]
+Preprocess = Annotated[str | None, Option(help="A Hub id or folder whose preprocessing to use.")]
 Pairs = Annotated[list[str] | None, Option("-p", "--parameter", metavar="NAME VALUE", help="Set a notebook parameter.")]
 
 
@@ -33,7 +37,7 @@ def _given(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
 
 @app.command()
 def run(
-    notebooks: Annotated[list[str] | None, Argument(help="By number or name, such as 04; all by default.")] = None,
+    notebooks: Annotated[list[str] | None, Argument(help="By number or name, such as 04; 01 to 10 by default.")] = None,
     data: Data = None,
     classes: Classes = None,
     model: Model = None,
@@ -42,6 +46,7 @@ def run(
     file: Annotated[Path | None, Option("-f", "--file", help="A YAML file of parameters.")] = None,
     precision: Precision = None,
     scheduler: Scheduler = None,
+    example: Annotated[bool, Option("--example", help="Run the book's worked examples; all by default.")] = False,
     show: Annotated[bool, Option("--list", help="List the notebooks and their parameters, and stop.")] = False,
 ) -> None:
     """Run notebooks, and write their tables, figures and a page that links them."""
@@ -54,7 +59,7 @@ def run(
         pairs, data=data, classes=classes, model=model, precision=precision, scheduler=scheduler
     )
     folder = given.pop("output_dir", None)
-    index, errors = _commands.run(notebooks or [], given, Path(out or folder or "results").expanduser())
+    index, errors = _commands.run(notebooks or [], given, Path(out or folder or "results").expanduser(), example)
     print(index.absolute())
     if errors:
         raise InputError("\n".join(f"{name}: {error}" for name, error in errors.items()))
@@ -96,42 +101,74 @@ def inspect(
     _inspect.inspect(data, classes, decode)
 
 
+def _refuse_to_overwrite(out: Path | None) -> None:
+    if out and out.exists():
+        raise InputError(f"{out} exists and will not be overwritten. Choose another name.")
+
+
+@app.command()
+def fit(
+    data: Annotated[str, Argument(help="The labelled images: a manifest, folder, archive, table or file of states.")],
+    out: Annotated[Path, Option(help="A new file for the classifier, such as pets.safetensors.")],
+    classes: Classes = None,
+    model: Model = None,
+    n_per_class: References = None,
+    image_size: ImageSize = None,
+    crop_positions: CropPositions = False,
+    preprocess: Preprocess = None,
+    seed: int = 0,
+    device: str = "auto",
+    precision: Precision = None,
+) -> None:
+    """Fit a classifier on mean embeddings, for `score --with`."""
+    from . import _scoring
+
+    _refuse_to_overwrite(out)
+    options = _given(None, model=model, image_size=image_size, preprocess=preprocess, precision=precision)
+    options |= {"classes": classes, "n_per_class": n_per_class, "seed": seed}
+    _scoring.fit(data, out, options | {"device": device, "crop_positions": crop_positions})
+
+
 @app.command()
 def score(
     images: Annotated[list[str], Argument(help="Image files, or folders of them.")],
-    data: Annotated[str, Option(help="The labelled reference images.")],
+    classifier: Annotated[Path | None, Option("--with", help="A classifier from `clsgeo fit`.")] = None,
+    level: Annotated[float, Option(help="With --with: the coverage asked of each set.")] = 0.9,
+    data: Annotated[str | None, Option(help="In place of --with: references for the paper's scores.")] = None,
     classes: Classes = None,
     model: Model = None,
-    n_per_class: Annotated[int | None, Option(help="References a class.  [default: all]")] = None,
-    kernel: Annotated[str, Option(help="rbf_mixture, laplace_mixture or cosine.")] = "rbf_mixture",
-    theta: Annotated[float, Option(help="The share of variance that each class's PCA keeps.")] = 0.95,
-    residual: Annotated[bool, Option(help="Count the distance from each class's PCA subspace.")] = False,
-    image_size: Annotated[int | None, Option(help="The side of the square that the model sees.")] = None,
-    crop_positions: Annotated[bool, Option(help="Crop the position embeddings to a smaller image.")] = False,
-    preprocess: Annotated[str | None, Option(help="A Hub id or folder whose preprocessing to use.")] = None,
+    n_per_class: References = None,
+    kernel: Annotated[str, Option(help="With --data: rbf_mixture, laplace_mixture or cosine.")] = "rbf_mixture",
+    theta: Annotated[float, Option(help="With --data: the share of variance that each class's PCA keeps.")] = 0.95,
+    residual: Annotated[bool, Option(help="With --data: count the distance from each class's PCA subspace.")] = False,
+    image_size: ImageSize = None,
+    crop_positions: CropPositions = False,
+    preprocess: Preprocess = None,
     seed: int = 0,
     device: str = "auto",
     precision: Precision = None,
     out: Annotated[Path | None, Option(help="A new CSV file.  [default: standard output]")] = None,
 ) -> None:
-    """Score images against each class's kernel mean embedding, and write a CSV row for each."""
-    from . import _commands
+    """Write a CSV row for each image: its class and whether to trust it (--with), or the paper's scores (--data)."""
+    from .._batch import csv_bytes
+    from . import _scoring
 
-    if out and out.exists():
-        raise InputError(f"{out} exists and will not be overwritten. Choose another name.")
-    table = _commands.score(
-        images,
-        data,
-        {"kernel": kernel, "theta": theta, "residual": residual},
-        {"classes": classes, "n_per_class": n_per_class, "seed": seed},
-        {"device": device, "crop_positions": crop_positions}
-        | _given(None, model=model, image_size=image_size, preprocess=preprocess, precision=precision),
-    )
-    if out:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_bytes(table)
+    _refuse_to_overwrite(out)
+    options = _given(None, model=model, image_size=image_size, preprocess=preprocess, precision=precision)
+    options |= _given(None, device=device, crop_positions=crop_positions or None)
+    if classifier and not (data or classes or n_per_class):
+        table = _scoring.judged(images, classifier, level, options)
+    elif data and not classifier:
+        fitting = {"kernel": kernel, "theta": theta, "residual": residual}
+        table = _scoring.scored(
+            images, data, fitting, {"classes": classes, "n_per_class": n_per_class, "seed": seed}, options
+        )
     else:
-        sys.stdout.buffer.write(table)
+        raise InputError("Give either --with FILE from `clsgeo fit`, or --data with any --classes and --n-per-class.")
+    if out:
+        write_atomically(out, csv_bytes(table))
+    else:
+        sys.stdout.buffer.write(csv_bytes(table))
 
 
 @app.command("cache")

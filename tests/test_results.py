@@ -1,0 +1,111 @@
+"""A folder of results: no failure, interruption or second run may cost what is in it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from clsgeo import InputError, States
+from clsgeo._batch import Output, find_notebooks
+from clsgeo._batch._sweep import _jobs
+from clsgeo.notebook import Run
+
+from .conftest import assert_links_work, gaussians
+from .test_cli import clsgeo
+
+TABLE = pd.DataFrame({"a": [1]})
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
+
+
+def test_output_replaces_only_its_own_files(tmp_path):
+    output = Output(tmp_path)
+    (tmp_path / "theirs.csv").write_text("keep")
+    output.write({"ours.csv": b"1", "stale.csv": b"1"})
+    output.write({"ours.csv": b"2"}, drop_others=True)
+    assert contents(tmp_path) == {"theirs.csv": b"keep", "ours.csv": b"2"}
+    with pytest.raises(InputError, match="not written by"):
+        output.write({"theirs.csv": b"lost"})
+    (tmp_path / "ours.csv").write_text("edited")
+    with pytest.raises(InputError, match="changed after"):
+        output.write({"new.csv": b"3"}, drop_others=True)
+    assert contents(tmp_path) == {"theirs.csv": b"keep", "ours.csv": b"edited"}
+
+
+def test_a_full_disk_leaves_the_old_files(tmp_path, monkeypatch):
+    output, write = Output(tmp_path), Path.write_bytes
+    output.write({"a": b"old", "b": b"old"})
+
+    def until_full(path, content):
+        if path.name == "b":
+            raise OSError("No space left on device")
+        return write(path, content)
+
+    monkeypatch.setattr(Path, "write_bytes", until_full)
+    with pytest.raises(OSError, match="No space"):
+        output.write({"a": b"new", "b": b"new"}, drop_others=True)
+    assert contents(tmp_path) == {"a": b"old", "b": b"old"} and not list(tmp_path.glob(".partial*"))
+
+
+def test_writers_take_turns(tmp_path):
+    def write(k):
+        Output(tmp_path).write({"a": bytes([k]), "b": bytes([k]), f"only{k}": b""}, drop_others=True)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(12)))
+    found = contents(tmp_path)
+    assert found.keys() == {"a", "b", f"only{found['a'][0]}"} and found["a"] == found["b"]
+    Output(tmp_path).check()
+
+
+def test_a_notebook_holds_its_results_back_until_it_finishes(tmp_path):
+    Run("01", {"output_dir": str(tmp_path)}).table("old", TABLE)  # made directly, it saves at once
+    before = contents(tmp_path)
+    run = Run.start("01", {"output_dir": str(tmp_path)})
+    run.table("new", TABLE)
+    assert contents(tmp_path) == before and "old.csv" in before
+    run.finish()
+    assert contents(tmp_path).keys() == {"new.csv", "run.json"}
+
+
+def test_readings_belong_to_the_worked_example_alone():
+    [notebook] = find_notebooks(["04"])
+    assert notebook.is_example(notebook.example | {"n_per_class": "60", "output_dir": "elsewhere"})
+    assert not notebook.is_example({}) and not notebook.is_example(notebook.example | {"seed": 1})
+
+
+def test_a_huge_grid_is_refused(tmp_path):
+    values = list(range(1, 201))
+    (tmp_path / "s.yaml").write_text(json.dumps({"grid": {"seed": values, "n_per_class": values}}))
+    with pytest.raises(InputError, match="40,000 runs"):
+        next(_jobs(tmp_path / "s.yaml", {}))
+
+
+@pytest.mark.slow
+def test_a_failed_or_interrupted_rerun_keeps_the_last_result(tmp_path):
+    States(gaussians([12, 12])).save(tmp_path / "s.npz")
+    out, command = tmp_path / "out", ["run", "02", "--out", str(tmp_path / "out"), "--data"]
+    assert clsgeo(*command, tmp_path / "s.npz") == 0
+    before = contents(out / "02_cls_trajectories")
+    assert "typo.npz" in clsgeo(*command, tmp_path / "typo.npz")
+    assert "from an earlier run" in (out / "index.html").read_text()
+
+    arguments = [sys.executable, "-m", "clsgeo", *command, str(tmp_path / "s.npz"), "-p", "seed", "1"]
+    environment = os.environ | {"CLSGEO_PROGRESS": "1"}
+    with subprocess.Popen(arguments, env=environment, stderr=subprocess.PIPE, start_new_session=True) as process:
+        while b"cell/s" not in (text := process.stderr.read1()) and text:  # until the notebook has begun
+            time.sleep(0.05)
+        os.killpg(process.pid, signal.SIGINT)
+        said = process.communicate()[1].decode()
+    assert process.returncode and "memory" not in said
+    assert contents(out / "02_cls_trajectories").items() >= before.items()
+    assert_links_work(out / "index.html")
