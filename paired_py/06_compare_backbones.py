@@ -9,74 +9,76 @@
 # %% [markdown]
 # # Is it the same in another model?
 #
-# A pattern seen in one network may be an accident of its training. Here we run the study of notebook 04 on several
-# models, with the same images.
+# **Is the geometry a fact about the images, or an accident of one network?** We run the study of chapter 04 on several
+# models, or *backbones*, with the same images.
 #
-# > The paper repeats its figures with DeiT-Base (Figures 4-6), and finds the same picture: distances grow with depth,
-# > and related classes stay closer.
+# > The paper repeats its figures with DeiT-Base, a ViT trained by another recipe, and finds the same picture: distances
+# > grow with depth, and related classes stay closer.
 #
-# By default we compare ViT-Base, which learned from labels, with DINOv2-small, which learned without any. To use the
-# paper's second model, add `facebook/deit-base-patch16-224` to `models`. We also add a control that the paper lacks:
-# the first model's architecture with random weights. Whatever that separates was never learned.
+# By default we compare ViT-Base, which learned from labels, with DINOv2-small, which learned without any. We add a
+# control that the paper lacks: the first model with random weights. Whatever that separates was never learned.
 #
-# You will
+# You will learn how to line up models of different depths and widths, how to measure their agreement, and how to see
+# what a fine-tuning has changed.
 #
-# - line up models of different depths and widths;
-# - measure how far their distances agree;
-# - see how much separation needs no learning at all.
+# **Time:** 15 minutes to read, 2 to run. **Paper:** [KME](https://github.com/masonfaldet/CLS-Hidden-Geometry), Section
+# 6 and Figures 4 to 6. **Before:** [the second opinion on trial](05b_confidence_on_trial.ipynb). **Next:** [the
+# proximal layer](07_proximal_operator.ipynb).
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "hide-input"]
+# Every parameter, with its default
 data = "fashion-mnist"  # a manifest, folder, archive, label table or file of states
 classes = None  # the classes to use, in order; all by default
-models = ["google/vit-base-patch16-224", "facebook/dinov2-small"]  # Hub ids or local folders
+models = ["google/vit-base-patch16-224", "facebook/dinov2-small"]  # Hub ids, local folders or files of states
 untrained_control = True  # add the first model with random weights
 n_per_class = 30  # training images a class; None for all
 n_test_per_class = 3  # held-out images a class; None for all
 anchor = None  # the class whose distances to the rest are drawn; the first by default
 kernels = ["rbf_mixture", "cosine"]  # rbf_shared is always added
 solver = "exact"  # for the weights of a mixture; or the paper's ascent
+preprocess_each = None  # one preprocessing for each of the models, where None keeps a model's own
 image_size = None  # the side of the square that the model sees; its own by default
 crop_positions = False  # for a smaller image, crop the position embeddings instead of interpolating them
 preprocess = None  # for a model that carries no preprocessing
+precision = "float32"  # of the extraction; or bfloat16, or auto for the fastest that the device does natively
 seed = 0  # decides every sample and resample
 device = "auto"  # cpu, cuda or mps
 scheduler = None  # the address of a Dask scheduler
 show_images = True  # false keeps your pictures out of every output
 output_dir = None  # for tables and figures; results/<notebook> by default
 
-# %%
+# %% tags=["injected-parameters"]
+# The worked example. papermill replaces this cell, and the defaults above then apply.
+data = "cifar10-sample"
+models = ["google/vit-base-patch16-224", "facebook/dinov2-small"]
+n_test_per_class = 10
+anchor = "cat"
+
+# %% tags=["hide-input"]
+# Imports
 from itertools import combinations
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
 
 import clsgeo
 from clsgeo import plots
 from clsgeo.notebook import Run
 
-run = Run("06_compare_backbones", globals())
+# %% tags=["run"]
+run = Run.start("06_compare_backbones", globals())
 
 # %% [markdown]
 # ## The same images through each model
 #
-# Each model uses its own preprocessing. States of different widths cannot be compared with each other, but tables of
-# distances between the same classes can.
+# States of different widths cannot be compared with each other, but tables of distances between the same classes can. A
+# model with 24 blocks is halfway at block 12, where another has finished, so we align layers by *relative depth*: the
+# layer's number over the number of blocks.
 
 # %%
-short = [Path(model).name for model in models]
-sources = dict(zip(short if len(set(short)) == len(short) else models, models, strict=True))
-if untrained_control:
-    sources["untrained"] = f"untrained:{models[0]}"
-
-sets = {name: run.train_and_test(least=(4, 1), model=source) for name, source in sources.items()}
+sets = run.each_model(least=(4, 1))  # name -> (training states, held-out states)
 states = {name: train for name, (train, _) in sets.items()}
 states
-
-# %% [markdown]
-# A model with 24 blocks is halfway at block 12, where another has finished. So we align layers by *relative depth*:
-# the layer's number over the number of blocks.
 
 
 # %%
@@ -92,128 +94,188 @@ table = pd.concat([study(name, kernel) for name in states for kernel in kernels]
 run.table("separability", table, main=True)
 
 
-# %%
-def at_depth(rows, depth):
-    return rows[rows.layer == max(1, round(depth * rows.layer.max()))]
+# %% tags=["hide-input"]
+# Draw each model at four depths
+def at_depth(name, depth, kernel="rbf_shared"):
+    rows = table[(table.model == name) & (table.kernel == kernel)]
+    return rows[rows.layer == max(1, round(depth * rows.layer.max()))].reset_index(drop=True)
 
 
 first = next(iter(states.values()))
 palette, anchor, depths = plots.Palette(first), run.find_class(anchor, first), [0.25, 0.5, 0.75, 1.0]
-
-# %% [markdown]
-# ## Heat maps, side by side
-#
-# This is the paper's Figure 4, with a row for each model and a column for each quarter of the way through.
-
-# %%
-for kernel, rows in table.groupby("kernel", sort=False):
-    parts = [
-        at_depth(part, d).assign(panel=f"{name}, {d:.0%}")
-        for name, part in rows.groupby("model", sort=False)
-        for d in depths
-    ]
-    figure = plots.heatmaps(pd.concat(parts), palette, by="panel", label=f"MMD², {kernel}")
-    figure.suptitle(kernel)
-    run.figure(
-        f"heatmaps_{kernel}", figure, f"MMD² with {kernel}, by model and relative depth.", main=kernel == "rbf_shared"
-    )
-
-# %% [markdown]
-# And its Figure 5: one class against the rest, with a panel for each model and kernel.
-
-# %%
-rows = table.assign(panel=table.model + ", " + table.kernel)
+for kernel in kernels:
+    parts = [at_depth(name, d, kernel).assign(panel=f"{name}, {d:.0%}") for name in states for d in depths]
+    figure = plots.heatmaps(pd.concat(parts), palette, by="panel", label=f"MMD², {plots.in_words(kernel)}")
+    caption = f"MMD² under the {plots.in_words(kernel)} kernel: a row for each model, a column for each depth."
+    run.figure(f"heatmaps_{kernel}", figure, caption, main=kernel == "rbf_shared", show=kernel == "rbf_shared")
+rows = table.assign(panel=table.model + ", " + table.kernel.map(plots.in_words))
 figure = plots.trajectories(rows, anchor, palette, by="panel")
-run.figure("trajectories", figure, f"MMD² from {first.names[anchor]} to each other class, in each model.")
+run.figure("trajectories", figure, f"MMD² from {first.names[anchor]} to each other class, in each model.", show=False)
+
+# %% [markdown] tags=["worked-example"]
+# **In the worked example,** the two trained models tell one story: cat and dog, and automobile and truck, start dark
+# and have brightened by the end. The untrained model's four panels are all the same. It does see some differences, such
+# as ships against animals, but its blocks add nothing to them.
 
 # %% [markdown]
-# ## How far do they agree?
-#
-# Two models agree if they put the pairs of classes in the same order, from closest to farthest. The rank correlation
-# of their distances is 1 if so, and near 0 if the orders are unrelated. It needs at least three classes.
-
-
-# %%
-def agreement(kernel, a, b, depth):
-    x, y = (at_depth(table[(table.kernel == kernel) & (table.model == name)], depth).mmd2.to_numpy() for name in (a, b))
-    return kernel, a, b, depth, pd.Series(x).corr(pd.Series(y), method="spearman") if len(x) > 1 else np.nan
-
-
-found = [agreement(kernel, *pair, d) for kernel in kernels for pair in combinations(states, 2) for d in depths]
-run.table("agreement", found := pd.DataFrame(found, columns=["kernel", "model_a", "model_b", "depth", "correlation"]))
-found.set_index(["kernel", "model_a", "model_b", "depth"]).correlation.unstack().round(2)
-
-# %% [markdown]
-# Read the rows with the untrained model first. They show how much agreement comes from the pixels alone, and two
-# trained models have something more in common only where they beat that.
+# (The other kernels' heat maps, and each model's trajectories and single-image scores, are saved with the results.)
 #
 # ## What does learning add?
 #
 # Two summaries follow each model through its depth. One is the mean distance between classes. The other is stricter:
-# how often a held-out image scores highest with its own class (Eq. 19, cosine kernel).
+# how often a held-out image scores highest with its own class, by the cosine score of chapter 05.
+
 
 # %%
-embeddings = {
-    name: {k: clsgeo.ClassEmbeddings(train, kernel=k, device=device) for k in ("cosine", "rbf_mixture")}
-    for name, train in states.items()
-}
-
-
 def summary(name):
     z, truth = sets[name][1].stack()
+    scores = clsgeo.ClassEmbeddings(states[name], kernel="cosine", device=device).score(z)
     rows = table[(table.model == name) & (table.kernel == "rbf_shared")].groupby(["model", "depth"]).mmd2.mean()
-    return rows.reset_index().assign(accuracy=(embeddings[name]["cosine"].score(z).argmax(2) == truth[:, None]).mean(0))
+    return rows.reset_index().assign(accuracy=(scores.argmax(2) == truth[:, None]).mean(0))
 
 
+# %% tags=["hide-input"]
+# Draw both, and save one image's scores in each model
 run.table("by_depth", by_depth := pd.concat(map(summary, states)))
+words = {"depth": "relative depth", "mmd2": "mean MMD², shared Gaussian", "accuracy": "true class scores highest"}
+figure = plots.lines(by_depth, "depth", ["mmd2", "accuracy"], hue="model", labels=words)
+run.figure("by_depth", figure, "Separation by relative depth.")
 
-# %%
-figure, axes = plots.panels(2, size=(4.6, 3))
-labelled = by_depth.assign(model=by_depth.model.map(plots.plain))
-for ax, (column, label) in zip(
-    axes, {"mmd2": "mean MMD², rbf_shared", "accuracy": "true class scores highest"}.items(), strict=True
-):
-    sns.lineplot(
-        labelled, x="depth", y=column, hue="model", style="model", markers=True, legend=column == "mmd2", ax=ax
-    )
-    ax.set(xlabel="relative depth", ylabel=label, ylim=(0, None))
-run.figure("by_depth", figure, "Separation by relative depth. The right panel rests on few images unless you add more.")
-
-# %% [markdown]
-# ## One image against every class
-#
-# Last, the paper's Figure 6: one held-out image of the anchor class, scored against every class in every model.
-
-# %%
 figure, axes = plots.panels(2 * len(states), columns=2, size=(4.7, 2.6))
-for (name, (_, test)), row in zip(sets.items(), axes.reshape(-1, 2), strict=True):
-    for ax, (kernel, fitted) in zip(row, embeddings[name].items(), strict=True):
-        for key, path in zip(fitted.classes, fitted.score(test[anchor][:1])[0].T, strict=True):
-            ax.plot(
-                np.arange(1, len(path) + 1) / len(path),
-                path,
-                **palette.line(key) | ({"linewidth": 3} if key == anchor else {}),
-            )
-        ax.set(title=plots.plain(f"{name}, {kernel}"), xlabel="relative depth", ylabel="score")
+for (name, (train, test)), row in zip(sets.items(), axes.reshape(-1, 2), strict=True):
+    for ax, kernel in zip(row, ("cosine", "rbf_mixture"), strict=True):
+        paths = clsgeo.ClassEmbeddings(train, kernel=kernel, device=device).score(test[anchor][:1])[0]
+        for key, path in zip(train, paths.T, strict=True):
+            style = palette.line(key) | ({"linewidth": 3} if key == anchor else {})
+            ax.plot(np.arange(1, len(path) + 1) / len(path), path, **style)
+        ax.set(title=plots.plain(f"{name}, {plots.in_words(kernel)}"), xlabel="relative depth", ylabel="score")
 palette.legend(figure)
-run.figure("all_classes", figure, f"One image of {first.names[anchor]} (thick line) against every class.")
+run.figure("all_classes", figure, f"One image of {first.names[anchor]} (thick line) against every class.", show=False)
+
+# %% [markdown] tags=["worked-example"]
+# **In the worked example,** all three models start with about the same mean distance, and the untrained one stays
+# there, right on a fifth of the images. The trained ones climb to over 90%. DINOv2-small's mean distance peaks at layer
+# 11 and then falls, although its accuracy goes on rising: a larger average distance is not the same as fewer mistakes.
 
 # %% [markdown]
-# ## On photographs
+# ## How far do they agree?
 #
-# How well each model's distances recover the groups of eleven animals, with about 600 photographs of each, from [our
-# reproduction record](../docs/reproduction.md#another-backbone).
+# Two models agree if they put the pairs of classes in the same order, from closest to farthest. The *rank correlation*
+# of their distances is 1 if so, and near 0 if the orders are unrelated. Read the rows with an untrained model first:
+# they show how much agreement comes from the pixels alone.
+
+
+# %%
+def agreement(kernel, a, b, depth):
+    x, y = at_depth(a, depth, kernel).mmd2, at_depth(b, depth, kernel).mmd2
+    return kernel, a, b, depth, x.corr(y, method="spearman") if len(x) > 1 else np.nan
+
+
+# %% tags=["hide-input"]
+# Show the agreement under the shared Gaussian
+found = [agreement(kernel, *pair, d) for kernel in kernels for pair in combinations(states, 2) for d in depths]
+run.table("agreement", found := pd.DataFrame(found, columns=["kernel", "model_a", "model_b", "depth", "correlation"]))
+found[found.kernel == "rbf_shared"].set_index(["model_a", "model_b", "depth"]).correlation.unstack().round(2)
+
+# %% [markdown] tags=["worked-example"]
+# **In the worked example,** halfway through, the two trained models order the pairs almost identically, at 0.95, while
+# each agrees with the untrained one at only about 0.6. At a quarter of the depth all three agree, so that much comes
+# from the pixels. At the very end the trained models go their own ways.
+
+# %% [markdown]
+# ## What is different?
 #
-# ![The AUC for recovering the groups, by layer, model and kernel](../docs/figures/groups.png)
+# Give `models` a network before and after fine-tuning, and this section shows what the tuning changed. It compares the
+# first two models in two ways. One is simply the difference of their heat maps.
 #
+# The other needs no labels. *Linear centred kernel alignment* (CKA) asks whether two layers find the same images alike.
+# With the centred states of the same images as the rows of $X$ and $Y$, and $\|\cdot\|$ the root of the sum of a
+# matrix's squared entries,
+#
+# $$\text{CKA}(X, Y) = \frac{\|X^\top Y\|^2}{\|X^\top X\| \, \|Y^\top Y\|}$$
+#
+# It is 1 if one layer is a rotated, rescaled copy of the other.
+
+
+# %%
+def cka(x, y):
+    x, y = x - x.mean(0), y - y.mean(0)
+    return np.linalg.norm(x.T @ y) ** 2 / (np.linalg.norm(x.T @ x) * np.linalg.norm(y.T @ y))
+
+
+# %% tags=["hide-input"]
+# Draw the difference, and CKA between every two layers
+for a, b in list(combinations(states, 2))[:1]:
+    parts = [
+        at_depth(a, d).assign(mmd2=at_depth(b, d).mmd2 - at_depth(a, d).mmd2, panel=f"depth {d:.0%}") for d in depths
+    ]
+    reach = max(pd.concat(parts).mmd2.abs().max(), 1e-9)
+    figure = plots.heatmaps(pd.concat(parts), palette, by="panel", label="change in MMD²", limits=(-reach, reach))
+    run.figure("difference", figure, f"{b} minus {a}, under the shared Gaussian. Red pairs are farther apart in {b}.")
+
+    files = [[file for names in states[name].files.values() for file in names] for name in (a, b)]
+    _, in_a, in_b = np.intersect1d(*files, return_indices=True)  # the images that both have
+    xs, ys = (states[name].stack()[0][rows].swapaxes(0, 1).astype(float) for name, rows in [(a, in_a), (b, in_b)])
+    if len(in_a) > 2:
+        alike = pd.DataFrame([[cka(x, y) for y in ys] for x in xs], range(1, len(xs) + 1), range(1, len(ys) + 1))
+        run.table("cka", alike.stack().rename_axis(["layer_a", "layer_b"]).to_frame("cka"))
+        figure, [ax] = plots.panels(1, size=(4.6, 3.7))
+        figure.colorbar(ax.pcolormesh(alike.columns, alike.index, alike, vmin=0, vmax=1, cmap="mako"), label="CKA")
+        ax.set(ylabel=plots.plain(f"layer of {a}"), xlabel=plots.plain(f"layer of {b}"))
+        run.figure("cka", figure, f"Linear CKA between the layers of two models, on {len(in_a)} images.")
+
+# %% [markdown] tags=["worked-example"]
+# **In the worked example,** DINOv2-small has its classes farther apart than ViT-Base at three quarters of the depth,
+# above all automobiles and trucks from the animals, and closer together at the end. The CKA is highest in a band along
+# the diagonal: although they were trained in different ways, the two models pass through similar stages in the same
+# order.
+
+# %% [markdown]
 # ## Recap
 #
-# - Models are compared through their tables of distances, at equal relative depth, with a kernel that all cells
-#   share.
-# - Classes that differ in their pixels are separable in a network with random weights. "Separable" is a low bar; look
-#   at how the distances *change* with depth, against that control.
-# - **What held:** in DINOv2-small too, distances between photographs grow with depth and the groups form. We could
-#   not run DeiT.
+# - Models are compared through their tables of distances, at equal relative depth, with a kernel that all cells share.
+# - Random weights give mean distances as large as a trained model's early layers, and yet classify poorly. Judge a
+#   model by how the distances *change* with depth, against that control.
+# - In [our full-scale runs](../docs/reproduction.md#another-backbone) too, DINOv2-small's distances grow and its groups
+#   form. We could not run DeiT; to try it, add `facebook/deit-base-patch16-224` to `models`.
 #
-# That ends the first paper, which measured the geometry of [CLS]. The second, from notebook 07 on, tries to change
-# it.
+# That ends the first paper, which measured the geometry of [CLS]. [The second](07_proximal_operator.ipynb) tries to
+# change it.
+
+# %% [markdown] tags=["worked-example"]
+# ## Exercises
+#
+# **1.** Does the untrained model know vehicles from animals? Try `clsgeo.group_recovery(table, first.groups,
+# by=["model", "kernel", "layer"])`.
+#
+# <details><summary>Answer</summary>
+#
+# ```python
+# auc = clsgeo.group_recovery(table, first.groups, by=["model", "kernel", "layer"]).query("kernel == 'rbf_shared'")
+# assert auc[auc.model == "untrained"].auc.mean() > 0.7
+# ```
+#
+# Largely, yes: its AUC is above 0.7. Vehicles tend to stand against sky, sea and road, and animals against earth and
+# leaves. Recovering those two groups is weak evidence of understanding.
+#
+# </details>
+#
+# **2.** Take the last layer's states `x`, and compute `cka(x, 5 * x + 3)` and `cka` of `x` with its rows shuffled. What
+# does CKA care about?
+#
+# <details><summary>Answer</summary>
+#
+# ```python
+# x = first.stack()[0][:, -1].astype(float)
+# shuffled = np.random.default_rng(0).permutation(x)
+# assert np.isclose(cka(x, 5 * x + 3), 1) and cka(x, shuffled) < 0.3
+# ```
+#
+# Not scale or position: the first is 1. It cares which row is which image, so the second is low. Both models must see
+# the same images.
+#
+# </details>
+
+# %% tags=["run", "hide-input"]
+# Save the tables and figures
+run.finish()

@@ -9,19 +9,26 @@
 # %% [markdown]
 # # Where should the layer go?
 #
-# So far the layer has come after the last block. It can follow any block: it then replaces [CLS] with its mixture,
-# leaves the patch tokens alone, and the remaining blocks run on the result.
+# **Would the layer do more good inside the network?** So far it has come after the last block. It can follow any block:
+# it then replaces each [CLS] token by its mixture, leaves the patch tokens alone, and the remaining blocks run on the
+# result.
 #
-# > On Mini-ImageNet, Table 2 of the Prox paper finds that one layer does better the later it comes, and that several
-# > layers do not beat one after the last block.
+# > On Mini-ImageNet, the paper's Table 2 finds that one layer does better the later it comes, and that several layers
+# > do not beat one after the last block.
 #
-# You will
+# Ranking placements takes a large run, so we first use a small one to see what the layer *does* at each place. You will
+# learn
 #
-# - run all eleven placements of that table;
-# - measure how much of the differences between images survives each layer;
-# - try a small repair for what you find.
+# - why an early layer all but erases the differences between [CLS] tokens;
+# - why the network largely recovers;
+# - what a large run says about the paper's table.
+#
+# **Time:** 15 minutes to read, 2 to run. **Paper:** [Prox, Section 4.2.3](https://arxiv.org/html/2508.17081v1#S4).
+# **Before:** [what the layer does to the geometry](09_proximal_geometry.ipynb). **Next:** [a classifier that knows its
+# limits](classifier.ipynb).
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "hide-input"]
+# Every parameter, with its default
 data = "fashion-mnist"  # a manifest, folder, archive, label table or file of states
 classes = None  # the classes to use, in order; all by default
 model = "google/vit-base-patch16-224"  # a Hub id or a local folder
@@ -37,17 +44,27 @@ trainable_blocks = 0  # how many of the last blocks learn in those steps too
 mixed_precision = False  # run the blocks in bfloat16: faster if the processor has it, slower if not
 try_repair = True  # also train every placement with the mean restored
 image_size = 32  # the side of the square that the model sees; None for its own
-crop_positions = False  # for a smaller image, crop the position embeddings instead of interpolating them
 revision = None  # the model's Hub revision
+crop_positions = False  # for a smaller image, crop the position embeddings instead of interpolating them
 preprocess = None  # for a model that carries no preprocessing
+precision = "float32"  # of the extraction; or bfloat16, or auto for the fastest that the device does natively
 seed = 0  # decides every sample and resample
 device = "auto"  # cpu, cuda or mps
 scheduler = None  # the address of a Dask scheduler
 show_images = True  # false keeps your pictures out of every output
 output_dir = None  # for tables and figures; results/<notebook> by default
 
-# %%
+# %% tags=["injected-parameters"]
+# The worked example. papermill replaces this cell, and the defaults above then apply.
+data = "cifar10-sample"
+image_size = 48
+crop_positions = True
+n_seeds = 1
+
+# %% tags=["hide-input"]
+# Imports
 from functools import lru_cache
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -58,163 +75,165 @@ from clsgeo import ProximalLayer, plots
 from clsgeo.notebook import Run, say
 from clsgeo.proximal import ProximalViT, accuracy, in_batches, train
 
-run = Run("10_proximal_placement", globals())
-seeds = range(seed, seed + n_seeds)
+# %% tags=["run"]
+run = Run.start("10_proximal_placement", globals())
 
 # %% [markdown]
-# ## The placements
+# ## What is left after the layer?
 #
-# Every placement has to run the blocks above it again, so this is the costliest experiment. The defaults keep it to
-# minutes with tiny images, few of them, and a frozen backbone. Expect low accuracies and a wide spread.
+# Every placement has to run the blocks above it again, so we use few images, and small ones. Take one shuffled batch.
+#
+# Chapter 02 showed that early states all point nearly one way. Then every token resembles every other, $W$ is nearly
+# uniform, and each output is nearly the batch's average. We measure this by the *spread*: the tokens' distance from
+# their own mean. A simple repair is to take the batch's mean off first and put it back afterwards, so that the layer
+# mixes only what differs. That is `keep_mean=True`.
 
 # %%
 pool, held_out = run.train_and_test()
 backbone = run.backbone().to(run.device)
-pixels = [backbone.pixels(run.images(part)) for part in (pool, held_out)]
-labels, truth = pool.stack()[1], held_out.stack()[1]
-
-# %% [markdown]
-# The paper's positions are for twelve blocks. For another depth we scale them, and drop any placement that then
-# repeats another. The numbers are the paper's accuracies.
-
-# %%
-paper = {(): 95.7, (2,): 95.1, (4,): 95.5, (6,): 95.5, (8,): 96.1, (10,): 96.8, (12,): 98.1}
-paper |= {(1, 6, 12): 97.6, (1, 2, 6, 7, 12): 97.6, (1, 2, 6, 7, 9, 10, 12): 97.7, tuple(range(1, 13)): 97.9}
+states, labels = pool.stack()
+batch = np.random.default_rng(seed).permutation(len(labels))[:batch_size]
 
 
-def scaled(blocks):
-    return tuple(
-        range(1, backbone.depth + 1)
-        if len(blocks) == 12
-        else sorted({max(1, round(t * backbone.depth / 12)) for t in blocks})
-    )
-
-
-placements = {scaled(blocks): value for blocks, value in paper.items()}
-
-# %% [markdown]
-# Below the first layer nothing ever changes, so placements can share the tokens there. We will take them from the
-# earliest to the latest, and then only one block's tokens need be kept at a time.
-
-
-# %%
-@lru_cache(maxsize=1)
-def tokens_after(t):
-    if t == 0:
-        return [in_batches(backbone.embed, x) for x in pixels]
-    before = tokens_after(t - 1)
-    with torch.autocast(run.device.type, torch.bfloat16, enabled=mixed_precision):
-        return [in_batches(lambda batch: backbone.block(t, batch.to(run.device)), x) for x in before]
-
-
-# %% [markdown]
-# ## What is left after a layer?
-#
-# Mid-network, the layer gets raw tokens, and notebook 02 showed that those can share a large mean. Then every token
-# resembles every other, $W$ is nearly uniform, and each output is nearly the batch's average. We measure this as the
-# *spread kept*: the tokens' distance from their mean after a layer, over the same before it.
-#
-# The repair is to take the batch's mean off first and put it back afterwards, so that the layer mixes only what
-# differs. That is `keep_mean=True`.
-
-
-# %%
 def spread(z):
     return float((z - z.mean(0)).norm())
 
 
-def make_layer(keep_mean):
+def make_layer(keep_mean):  # the paper's learnable layer, before any training
     steps = max(1, n_iterations // 2)
     return ProximalLayer(
         learnable=True, n_iterations=steps, sparsity=sparsity, batch_size=batch_size, keep_mean=keep_mean
     )
 
 
-# %%
-batch = np.random.default_rng(seed).permutation(len(labels))[:batch_size]
-variants = {"as in the paper": False, "mean restored": True}
-raw = dict(enumerate(torch.tensor(pool.stack()[0][batch]).unbind(1), 1))
-rows = [
-    (name, t, spread(make_layer(keep)(z).detach()) / spread(z))
-    for name, keep in variants.items()
-    for t, z in raw.items()
-]
+def spread_kept(t, keep_mean):
+    z = torch.tensor(states[batch, t - 1], device=run.device)
+    z = backbone.norm(z) if t == backbone.depth else z  # after the last block, the layer follows the final norm
+    return spread(make_layer(keep_mean).to(z.device)(z).detach()) / spread(z)
 
-figure, [ax] = plots.panels(1, size=(5.2, 3))
-sns.lineplot(
-    pd.DataFrame(rows, columns=["layer", "block", "kept"]), x="block", y="kept", hue="layer", marker="o", ax=ax
-)
-ax.set(xlabel="after block", ylabel="share of the spread kept", ylim=(0, 1))
-run.figure("spread", figure, "How much of the raw [CLS] tokens' spread one untrained layer keeps.")
 
 # %% [markdown]
-# ## Training each placement
+# ## Does the network notice?
 #
-# Each placement gets its own head. We run the training images through the blocks once, with the layers in place, and
-# train what comes after the last block on the result. Then all the layers train with the head, as gradients pass back
-# through the blocks between them. That stage is slow, so the default is a single step: raise `n_tuning_steps` to let
-# the inner layers learn, and `trainable_blocks` to let the blocks adapt to them, as they do in the paper.
+# Next we let the remaining blocks run, and compare what the classifier gets with what it would have got from the plain
+# ViT. The change is in units of the plain features' spread: 0 means that the layer made no difference.
+
+# %%
+pixels, test_pixels = (backbone.pixels(run.images(part)) for part in (pool, held_out))
+
+
+def features(**placement):
+    with torch.no_grad():
+        return ProximalViT(backbone, list(pool), **placement).to(run.device).features(pixels[batch].to(run.device))
+
+
+plain = features()
+
+
+def change_at_the_end(t, keep_mean):
+    return float((features(layer=make_layer(keep_mean), after=[t]) - plain).norm()) / spread(plain)
+
+
+# %% tags=["hide-input"]
+# Measure and draw both, after each block
+variants, blocks = {"as in the paper": False, "mean restored": True}, range(1, backbone.depth + 1)
+rows = [
+    (name, t, spread_kept(t, keep), change_at_the_end(t, keep)) for (name, keep), t in product(variants.items(), blocks)
+]
+run.table("mechanism", effects := pd.DataFrame(rows, columns=["variant", "block", "spread_kept", "change"]))
+words = {
+    "block": "layer after block",
+    "spread_kept": "share of the spread kept",
+    "change": "change in the final features",
+}
+figure = plots.lines(effects, "block", ["spread_kept", "change"], hue="variant", labels=words)
+run.figure("spread", figure, "What one untrained layer does to [CLS] on the spot, and to the end of the network.")
+
+# %% [markdown] tags=["worked-example"]
+# **In the worked example,** the paper's layer keeps only about a fifth of the spread, or less, after any of the first
+# eight blocks. Restoring the mean keeps over half. Yet with the paper's layer, the right panel shows the final features
+# changing by only about a third of their spread. After block 12, where the layer keeps *more* on the spot, they change
+# by three quarters: nothing is left to undo it. (At 48 pixels this ViT is a poor classifier, so take the shape of these
+# curves and not their digits.)
+
+# %% [markdown]
+# The patch tokens are untouched, and later blocks read the image from them afresh. So an early layer that does little
+# harm has not been shown to do any good.
+#
+# ## The paper's table
+#
+# Table 2 has eleven placements: none, six single ones, and four sets. Each gets its own head. First we train only that
+# head, on states that are computed once. Then the head and every proximal layer train together for `n_tuning_steps`, as
+# gradients pass back through the blocks between them. The blocks stay frozen unless you raise `trainable_blocks`; in
+# the paper they learn too.
+
+# %% tags=["hide-input"]
+# The placements with the paper's accuracies, and the tokens below each
+paper = {(): 95.7, (2,): 95.1, (4,): 95.5, (6,): 95.5, (8,): 96.1, (10,): 96.8, (12,): 98.1}
+paper |= {(1, 6, 12): 97.6, (1, 2, 6, 7, 12): 97.6, (1, 2, 6, 7, 9, 10, 12): 97.7, tuple(range(1, 13)): 97.9}
+
+
+def scaled(after):  # the paper's positions are for twelve blocks
+    return tuple(blocks if len(after) == 12 else sorted({max(1, round(t * backbone.depth / 12)) for t in after}))
+
+
+placements = {scaled(after): value for after, value in paper.items()}
+
+
+@lru_cache(maxsize=1)  # taken from the earliest placement to the latest, only one block's tokens are kept
+def tokens_after(t):
+    if t == 0:
+        return [in_batches(backbone.embed, x) for x in (pixels, test_pixels)]
+    before = tokens_after(t - 1)
+    with torch.autocast(run.device.type, torch.bfloat16, enabled=mixed_precision):
+        return [in_batches(lambda batch: backbone.block(t, batch.to(run.device)), x) for x in before]
 
 
 # %%
-def fit(blocks, keep_mean, s):
+def fit(after, keep_mean, s):
     training = {"trainable_blocks": trainable_blocks, "mixed_precision": mixed_precision}
-    vit = ProximalViT(backbone, list(pool), layer=make_layer(keep_mean), after=blocks, **training)
-    tokens, options = tokens_after(vit.to(run.device).n_frozen)[0], {"batch_size": batch_size, "seed": s}
-    top = torch.nn.Sequential(*(layer for t, layer in vit.layers.items() if int(t) == backbone.depth), vit.classifier)
-    states = in_batches(vit.states, tokens, **options)
-    train(top, states, labels, n_steps=n_steps, learning_rate=0.01, device=device, **options)
+    vit = ProximalViT(backbone, list(pool), layer=make_layer(keep_mean), after=after, **training).to(run.device)
+    tokens, options = tokens_after(vit.n_frozen)[0], {"batch_size": batch_size, "seed": s}
+
+    head = torch.nn.Sequential(*(layer for t, layer in vit.layers.items() if int(t) == backbone.depth), vit.classifier)
+    train(
+        head,
+        in_batches(vit.states, tokens, **options),
+        labels,
+        n_steps=n_steps,
+        learning_rate=0.01,
+        device=device,
+        **options,
+    )
     if n_tuning_steps:
         train(vit, tokens, labels, n_steps=n_tuning_steps, learning_rate=3e-4, device=device, **options)
     return vit
 
 
-# %% [markdown]
-# While a model classifies the test images, we listen in on its layers, and note the spread kept by the one that keeps
-# least.
-
-
-# %%
-def evaluate(vit, s, order):
-    kept = {t: [] for t in vit.layers}
-    hooks = [
-        layer.register_forward_hook(lambda _, z, out, t=t: kept[t].append((spread(out), spread(z[0]))))
-        for t, layer in vit.layers.items()
-    ]
+# %% tags=["hide-input"]
+# Train and test every placement
+def evaluate(vit, s, order):  # the accuracy, and the spread kept by the layer that keeps least
+    kept = {layer: [] for layer in vit.layers.values()}
+    hooks = [f.register_forward_hook(lambda f, z, out: kept[f].append((spread(out), spread(z[0])))) for f in kept]
     value = accuracy(vit, tokens_after(vit.n_frozen)[1], truth, order=order, batch_size=batch_size, seed=s)
     for hook in hooks:
         hook.remove()
     return 100 * value, min((np.divide(*np.sum(pairs, axis=0)) for pairs in kept.values()), default=1.0)
 
 
-# %%
-def results(blocks, variant, s):
-    vit = fit(blocks, variants[variant], s)
-    name = "none" if not blocks else "all" if len(blocks) == backbone.depth > 1 else ", ".join(map(str, blocks))
-    return [(name, variant, s, order, *evaluate(vit, s, order), placements[blocks]) for order in ("shuffled", "sorted")]
+truth, found = held_out.stack()[1], {after: [] for after in placements}
+earliest_first = sorted(placements, key=lambda after: min(after, default=backbone.depth))
+for after, variant, s in product(earliest_first, list(variants)[: 1 + try_repair], range(seed, seed + n_seeds)):
+    vit = fit(after, variants[variant], s)
+    name = "none" if not after else "all" if len(after) == backbone.depth > 1 else ", ".join(map(str, after))
+    found[after] += [(name, variant, s, o, *evaluate(vit, s, o), placements[after]) for o in ("shuffled", "sorted")]
+columns = ["after", "variant", "seed", "order", "accuracy", "spread_kept", "paper_accuracy"]
+run.table(
+    "placement", table := pd.DataFrame([row for rows in found.values() for row in rows], columns=columns), main=True
+)
 
-
-entered = list(variants) if try_repair else ["as in the paper"]
-earliest_first = sorted(placements, key=lambda blocks: min(blocks, default=backbone.depth))
-found = {b: [row for variant in entered for s in seeds for row in results(b, variant, s)] for b in earliest_first}
-rows = [row for blocks in placements for row in found[blocks]]
-table = pd.DataFrame(rows, columns=["after", "variant", "seed", "order", "accuracy", "spread_kept", "paper_accuracy"])
-run.table("placement", table, main=True)
-
-# %% [markdown]
-# ## Table 2
-#
-# Accuracy in percent on shuffled test batches, with its standard deviation over seeds, and the spread kept. The
-# paper's column is from its own data and full training: compare the order of the rows.
-
-# %%
-shuffled = table[table.order == "shuffled"].groupby(["after", "variant"], sort=False)
-summary = shuffled.agg(accuracy=("accuracy", "mean"), sd=("accuracy", "std"), kept=("spread_kept", "mean"))
-summary = summary.round({"accuracy": 1, "sd": 1, "kept": 2}).unstack(sort=False).swaplevel(axis=1)[entered]
-summary["the paper's", "accuracy"] = table.groupby("after").paper_accuracy.first()
-summary
-
-# %%
+# %% tags=["hide-input"]
+# Draw the accuracies, and show them if there are enough test images to rank by
 figure, axes = plots.panels(2, size=(4.7, 3.8), sharex=True, sharey=True)
 for ax, (order, part) in zip(axes, table.groupby("order", sort=False), strict=True):
     style = {"hue": "variant", "errorbar": "sd", "linestyle": "", "dodge": 0.3 * try_repair, "markers": ["o", "s"]}
@@ -222,36 +241,69 @@ for ax, (order, part) in zip(axes, table.groupby("order", sort=False), strict=Tr
     ax.axvline(part[part.after == "none"].accuracy.mean(), color="0.6", linewidth=0.8)
     ax.set(title=f"{order} test batches", xlabel="test accuracy, %", ylabel="layers after blocks")
 plots.legend_above(figure)
-run.figure(
-    "placement", figure, "Accuracy by placement, with the spread over seeds. The line is the plain ViT.", main=True
+enough = len(truth) >= 500
+caption = "Accuracy by placement, with the spread over seeds. The line is the plain ViT."
+run.figure("placement", figure, caption, main=enough, show=enough)
+say(
+    f"With {len(truth)} test images, an accuracy is uncertain by up to {100 / len(truth) ** 0.5:.0f} points either way."
 )
+if not enough:
+    say("The paper's placements differ by 3 at most, so we do not rank ours. Their accuracies are in placement.csv.")
 
-# %%
-for order, part in table[table.variant == "as in the paper"].groupby("order", sort=False):
-    means = part.groupby("after", sort=False).accuracy.mean().round(6)
-    best = means.drop("none").idxmax()
-    say(f"Best on {order} batches: after {best}, at {means[best]:.1f}%. With no layer, {means['none']:.1f}%.")
+# %% tags=["worked-example"]
+run.from_record("placement", "Table 2 for the 100 classes of Mini-ImageNet, at 80 pixels, with frozen blocks.")
+
+# %% [markdown] tags=["worked-example"]
+# Above is the same code on 1,000 test images, from [our record](../docs/reproduction.md#placement). The vertical line
+# is the plain ViT. On sorted batches the last block is the best place, and no set of several layers beats it, as in the
+# paper. But later is not otherwise better: blocks 6 to 10 do worse than block 4. On shuffled batches no placement beats
+# having no layer. But no block was trained, and the plain ViT is at 40% where the paper's is at 96%. So this shows what
+# the layer does to a frozen network, and does not settle the paper's table.
 
 # %% [markdown]
-# An early layer can erase nearly all that sets one [CLS] apart from another and still cost little. The patch tokens
-# are untouched, and the later blocks read the image from them afresh. So a placement that does no harm has not been
-# shown to do any good.
-#
-# ## On photographs
-#
-# Table 2 for the 100 classes of Mini-ImageNet, from [our reproduction record](../docs/reproduction.md#placement). The
-# images have 80 pixels a side, with 15 a class for training, and the blocks are frozen.
-#
-# ![Accuracy for each placement on Mini-ImageNet](../docs/figures/placement.png)
-#
 # ## Recap
 #
-# - Mid-network the layer changes only [CLS], and on raw tokens it mostly averages them. Restoring the mean keeps more
-#   of their spread.
-# - The last block is the only place where the classifier reads the mixture directly, so it is where the order of the
-#   batch can matter most. With few test images a class, though, even a sorted batch holds several classes.
-# - Unless blocks are trained too, this tests the paper's table only in part.
-# - **What held:** on Mini-ImageNet, with frozen blocks, several layers did not beat one after the last block. That was
-#   also the best place, but only on batches sorted by class. On shuffled ones, no placement beat having no layer.
+# - Inside the network the layer changes only [CLS], and on early tokens it mostly averages them. Restoring the mean
+#   keeps more of their spread.
+# - Later blocks rebuild [CLS] from the patches, which undoes much of what an early layer did.
+# - After the last block the classifier reads the mixture directly, so that is where the order of the batch matters
+#   most.
 #
-# You have now met both methods. To run any notebook on your own images: `clsgeo run 04 --data FOLDER`.
+# You have now met both papers. [Part III](classifier.ipynb) puts mean embeddings to work.
+
+# %% [markdown] tags=["worked-example"]
+# ## Exercises
+#
+# **1.** Do something cruder than the layer: after block 2, replace every [CLS] token by the batch's mean. How much do
+# the final features change?
+#
+# <details><summary>Answer</summary>
+#
+# ```python
+# class BatchMean(torch.nn.Module):
+#     def forward(self, z):
+#         return z.mean(0).expand_as(z)
+#
+# change = float((features(layer=BatchMean(), after=[2]) - plain).norm()) / spread(plain)
+# assert change < 0.5
+# ```
+#
+# By under half of their spread, although [CLS] had lost all that it knew about its image. The patches still knew it.
+#
+# </details>
+#
+# **2.** Do the same after block 12. Why is the answer exactly 1?
+#
+# <details><summary>Answer</summary>
+#
+# ```python
+# assert np.isclose(float((features(layer=BatchMean(), after=[12]) - plain).norm()) / spread(plain), 1)
+# ```
+#
+# No block is left to repair it. Every image gets the mean, and the distance from the mean is the spread.
+#
+# </details>
+
+# %% tags=["run", "hide-input"]
+# Save the tables and figures
+run.finish()

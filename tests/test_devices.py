@@ -1,6 +1,7 @@
 """The precision of float32, and who has bfloat16."""
 
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,9 @@ CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 
 
 @pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="this torch has only allow_tf32")
-def test_tf32_is_off_inside_and_as_it_was_after():
+def test_tf32_is_off_inside_and_as_it_was_after(request):
+    conv = torch.backends.cudnn.conv  # torch cannot set it back to its initial state, and torch.export minds
+    request.addfinalizer(partial(setattr, conv, "fp32_precision", conv.fp32_precision))
     switches = [torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.mkldnn.matmul]
     with torch.backends.flags(fp32_precision="tf32"):  # as TrainingArguments(tf32=True) leaves it
         with full_precision(CUDA):

@@ -29,8 +29,9 @@ def anchors(path):
 def test_links_lead_somewhere(path):
     text = path.read_text("utf-8")
     text = "\n".join(re.findall(r"(?m)^# .*", text)) if path.suffix == ".py" else text
+    text = re.sub(r"(?s)```.*?```", "", text)
     for target, anchor in re.findall(r'(?:\]\(|src=")(?!https?:)([^)"#]*)#?([^)"]*)', text):
-        file = path.parent / target if target else path
+        file = (ROOT / "notebooks" if path.suffix == ".py" else path.parent) / target if target else path
         assert file.exists() and (not anchor or anchor in anchors(file)), f"{target}#{anchor}"
 
 
@@ -39,10 +40,14 @@ def test_generated_pages_are_current():
     assert api_reference.PAGE.read_text("utf-8") == api_reference.page(), "run: make docs"
 
 
-def test_the_report_carries_the_manuals_figures():
-    cell = nbformat.v4.new_markdown_cell("![a](../docs/figures/seeds.png) [the record](../docs/reproduction.md#cost)")
-    html = notebook_html(nbformat.v4.new_notebook(cells=[cell]), "title")
-    assert "data:image/png;base64,iVBOR" in html and "docs/reproduction.md" in html and "../docs" not in html
+def test_the_report_links_only_to_what_is_beside_it():
+    cell = nbformat.v4.new_markdown_cell(
+        "[a](01_a.ipynb) [b](02_b.ipynb) [the record](../docs/reproduction.md#cost) $x$"
+    )
+    folded = nbformat.v4.new_code_cell("# Draw it\npass", metadata={"tags": ["hide-input"]})
+    html = notebook_html(nbformat.v4.new_notebook(cells=[cell, folded]), "title", ["01_a"])
+    assert re.findall(r'href="(.*?)"', html) == ["../01_a/01_a.html"] and "docs/reproduction.md" in html
+    assert "<svg" in html and "<summary>Draw it</summary>" in html
 
 
 def test_the_committed_runs_are_those_of_the_sweep_files():

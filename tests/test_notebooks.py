@@ -12,7 +12,9 @@ import pandas as pd
 import papermill
 import pytest
 
-from clsgeo._batch._parameters import find_notebooks, parse
+from clsgeo._batch import find_notebooks
+from clsgeo._batch._parameters import parse
+from tools.exercises import answer_cells
 from tools.refresh import ROOT, UNREPEATABLE
 
 NOTEBOOKS = find_notebooks()
@@ -20,10 +22,11 @@ each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda notebo
 EXPECTED = sorted((ROOT / "tests" / "expected").glob("*/*.csv"))
 # Counts of images: another CPU's rounding may move one or two across a boundary.
 COUNTED = {"accuracy": 0.01, "validation_accuracy": 0.02, "auroc": 0.005, "low": 0.01, "high": 0.01, "risk": 0.01}
+COUNTED |= {"p_known": 0.005, "all layers": 0.021, "last layer only": 0.021}
 # Measured on a trained layer, and training magnifies rounding: one thread and two differ by 0.1%.
-TRAINED = {"spread_kept": 0.005}
+TRAINED = {"spread_kept": 0.005, "weight": 0.01, "suspicion": 0.001}
 # Differences of larger float32 numbers, which can fall near zero.
-NEAR_ZERO = {"mmd2": 3e-6, "snr": 1e-4, "cosine_margin": 1e-5, "mixture_margin": 1e-5}
+NEAR_ZERO = {"mmd2": 3e-6, "snr": 1e-4, "cosine_margin": 1e-5, "mixture_margin": 1e-5, "z": 1e-3, "witness": 1e-5}
 
 
 def tolerance(table, rows, name):
@@ -76,6 +79,17 @@ def test_papermill_sees_the_same_parameters(notebook):
 
 
 @each_notebook
+def test_it_is_a_chapter(notebook):
+    source = jupytext.read(notebook.path)
+    assert len(source.cells) <= 35 and re.search(r"(?s)will\slearn.*\*\*Time:", source.cells[0].source)
+    assert notebook.name == "00_tour" or 2 <= len(answer_cells(source)) <= 4
+    assert all("assert" in answer.source for answer in answer_cells(source))
+    assert notebook.example.keys() <= notebook.parameters.keys() and source.cells[-1].source.endswith("run.finish()")
+    for cell in source.cells:
+        assert "**In the worked example" not in cell.source or "worked-example" in cell.metadata.tags
+
+
+@each_notebook
 def test_only_public_names_are_used(notebook):
     text = notebook.path.read_text()
     for node in ast.walk(ast.parse(text)):
@@ -93,6 +107,8 @@ def test_table_is_unchanged(file: Path):
         pytest.skip("make regression writes the tables first")
     assert {path.name for path in written.glob("*.csv")} - UNREPEATABLE == {path.name for path in file.parent.iterdir()}
     expected, actual = pd.read_csv(file), pd.read_csv(written / file.name)
+    if file.stem == "audit":  # nearly equal suspicions may change places
+        expected, actual = (table.sort_values("file", ignore_index=True) for table in (expected, actual))
     assert list(actual) == list(expected) and len(actual) == len(expected)
     differs = pd.DataFrame(index=expected.index)
     for name, column in expected.items():
@@ -104,7 +120,7 @@ def test_table_is_unchanged(file: Path):
         elif pd.api.types.is_float_dtype(column):
             differs[name] = ~np.isclose(actual[name], column, *tolerance(file.stem, expected, name), equal_nan=True)
         else:
-            differs[name] = actual[name] != column
+            differs[name] = (actual[name] != column) & ~(actual[name].isna() & column.isna())
     # An argmax over a flat objective may flip in a rare cell, but not the objective itself.
     if "weights" in expected or file.stem == "seed_ratios":
         tuned = expected.kernel.str.contains("mixture") if "kernel" in expected else True

@@ -16,7 +16,7 @@ import yaml
 import clsgeo
 from clsgeo import _cli
 from clsgeo._base import cache, stored
-from clsgeo._batch import _parameters, _sweep
+from clsgeo._batch import _sweep, find_notebooks
 from clsgeo.data import open_dataset
 from clsgeo.proximal import ProximalViT, _training, train
 from tools.api_reference import MODULES
@@ -47,15 +47,16 @@ def interface():
                 name, thing
             )  # users do not build these
             for member in [*vars(thing), *inspect.get_annotations(thing)] if inspect.isclass(thing) else ():
-                if not member.startswith("_"):
+                if not member.startswith("_") and not member.endswith("_request"):  # scikit-learn adds those
                     add(f"{name}.{member}", getattr(thing, member, None))
     for name, command in typer.main.get_command(_cli._app.app).commands.items():
         lines |= {f"clsgeo {name} {flag}" for parameter in command.params for flag in parameter.opts}
-    lines |= {f"{notebook.name} -p {name}" for notebook in _parameters.find_notebooks() for name in notebook.parameters}
+    lines |= {f"{notebook.name} -p {name}" for notebook in find_notebooks() for name in notebook.parameters}
     for table in (ROOT / "tests" / "expected").glob("*/*.csv"):
-        lines |= {
-            f"{table.parent.name}/{table.name}: {c}" for c in table.read_text("utf-8-sig").split("\n")[0].split(",")
-        }
+        # Notebook 04 also writes the tables of 04b, and so on; test_cli.py holds it to that.
+        writers = {table.parent.name, *(path.name for path in table.parents[1].glob(f"{table.parent.name[:2]}_*"))}
+        columns = table.read_text("utf-8-sig").split("\n")[0].split(",")
+        lines |= {f"{writer}/{table.name}: {column}" for writer in writers for column in columns}
     return lines
 
 

@@ -36,7 +36,7 @@ def members(cls: type) -> Iterator[tuple[str, Any]]:
         if isinstance(node, ast.AnnAssign) and not (name := ast.unparse(node.target)).startswith("_"):
             yield name, ast.literal_eval(after.value) if isinstance(after, ast.Expr) else ""
     for name, member in vars(cls).items():
-        if not name.startswith("_") and name not in inspect.get_annotations(cls):
+        if not re.fullmatch(r"_.*|set_.*_request", name) and name not in inspect.get_annotations(cls):
             is_attribute = isinstance(member, property | cached_property)
             yield name + ("" if is_attribute else signature(getattr(cls, name))), getattr(cls, name).__doc__
 
