@@ -3,49 +3,54 @@ PYTHON ?= python3
 CONSTRAINTS ?= constraints.txt
 BIN := .venv/bin
 READY := .venv/ready
+DEV_READY := .venv/dev-ready
 # Tests run on the CPU, compute every cell afresh, and keep their results out of results/.
 TESTING := CLSGEO_DEVICE=cpu CLSGEO_RESUME=0 CLSGEO_PROGRESS=0 CLSGEO_RESULTS="$(CURDIR)/build/results"
 
-.PHONY: help run lab test check lint regression notebooks docs record paper bench constraints
+.PHONY: help run book lab test check lint regression notebooks docs record paper bench constraints
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
 	@echo "Each sets up .venv first. Choose its interpreter with PYTHON=python3.12."
 
 $(READY): pyproject.toml $(CONSTRAINTS)
-	@"$(PYTHON)" -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
-		{ echo "clsgeo needs Python 3.11 or newer, and $(PYTHON) is not. Try: make $(MAKECMDGOALS) PYTHON=python3.12"; exit 1; }
-	"$(PYTHON)" -m venv .venv
-	$(BIN)/python -m pip install $(if $(CONSTRAINTS),-c $(CONSTRAINTS)) -e '.[dev]'
+	@"$(PYTHON)" tools/install.py . $(CONSTRAINTS)
 	@touch $@
 
-run: $(READY) ## run every notebook, and write results/index.html
-	@$(BIN)/clsgeo run
+$(DEV_READY): $(READY)
+	@"$(PYTHON)" tools/install.py '.[dev]' $(CONSTRAINTS)
+	@touch $@
+
+run: $(READY) ## run every chapter's worked example, and write results/index.html
+	@$(BIN)/clsgeo run --example
+
+book: $(DEV_READY) ## build the notebooks and the docs into one site, in build/book
+	$(BIN)/python -m tools.book
 
 lab: $(READY) ## open your own copies of the notebooks, in scratch/, in JupyterLab
 	@mkdir -p scratch
 	@for notebook in notebooks/*.ipynb; do [ -e "scratch/$${notebook##*/}" ] || cp "$$notebook" scratch/; done
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/jupyter lab --FileContentsManager.preferred_dir=scratch $(ARGS)
 
-test: lint ## everything: lint, types, tests, and the notebooks against their committed outputs
+test: lint book ## everything: lint, types, the site, tests, and the notebooks against their committed outputs
 	$(TESTING) $(BIN)/pytest -q -m "not tables"
 	@$(MAKE) --no-print-directory regression
 
 check: lint ## the same without notebooks or downloads
 	$(TESTING) $(BIN)/pytest -q -m "not slow and not tables"
 
-lint: $(READY)
+lint: $(DEV_READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-regression: $(READY) ## only the notebooks and their tables; ONLY=04 picks one
+regression: $(DEV_READY) ## only the notebooks and their tables; ONLY=04 picks one
 	rm -rf build/results
 	$(TESTING) $(BIN)/pytest -q --nbval --nbval-current-env notebooks/$(ONLY)*.ipynb
-	$(TESTING) $(BIN)/pytest -q -m tables tests/test_notebooks.py $(if $(ONLY),-k "$(ONLY)_")
+	$(TESTING) $(BIN)/pytest -q -m tables tests/test_notebooks.py $(if $(ONLY),-k "$(ONLY)")
 
-notebooks: $(READY) ## refresh notebooks/ and tests/expected/ from paired_py/; ONLY=04 picks one
+notebooks: $(DEV_READY) ## refresh notebooks/ and tests/expected/ from paired_py/; ONLY=04 picks one
 	$(TESTING) $(BIN)/python -m tools.refresh $(ONLY)
 
 docs: $(READY) ## redraw the reproduction record from its committed tables, and the API reference
@@ -67,6 +72,6 @@ paper: $(READY) ## the papers' settings, with the network, a GPU and scene15/ in
 bench: $(READY) ## time the fast paths against their baselines; ONLY=cells picks a part
 	CLSGEO_RESUME=0 CLSGEO_PROGRESS=0 $(BIN)/python -m benchmarks $(ONLY)
 
-constraints: $(READY) ## pin the versions now in .venv
-	{ head -1 constraints.txt; $(BIN)/pip freeze --exclude-editable | grep -viE '^(nvidia|cuda|triton)'; } > .venv/pins
+constraints: $(DEV_READY) ## pin the versions now in .venv
+	{ head -1 constraints.txt; $(BIN)/python -m pip freeze --exclude-editable | grep -viE '^(nvidia|cuda|triton)' | sed 's/+cpu//'; } > .venv/pins
 	mv .venv/pins constraints.txt

@@ -18,6 +18,7 @@ dependencies:
   - lazy-loader>=0.4
   - matplotlib-base>=3.10
   - mypy
+  - myst-nb>=1.4
   - nbconvert>=7.16.6
   - nbval>=0.11
   - numpy>=2
@@ -38,6 +39,7 @@ dependencies:
   - scipy>=1.15
   - seaborn>=0.13.2
   - threadpoolctl>=3.5
+  - sphinx-book-theme>=1.4
   - timm>=1.0.27
   - pytorch>=2.6
   - torchvision>=0.21
