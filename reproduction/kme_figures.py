@@ -20,27 +20,24 @@ def _palette(run: str) -> plots.Palette:
 
 
 def _heatmaps(cells: pd.DataFrame, run: str, kernel: str, title: str, columns: int = 4) -> Figure:
-    figure = plots.heatmaps(cells[cells.kernel == kernel], _palette(run), label=f"MMD², {kernel}", columns=columns)
+    figure = plots.heatmaps(
+        cells[cells.kernel == kernel], _palette(run), label=f"MMD², {plots.in_words(kernel)}", columns=columns
+    )
     figure.suptitle(title)
     return figure
 
 
 def _layers() -> Figure:
-    layers = runs.table(ANIMALS, "02", "layers").set_index("layer")
+    layers = runs.table(ANIMALS, "02", "layers")
     labels = {"median_distance": "median distance", "mean_cosine": "mean cosine", "rank_0.95": "rank at θ = 0.95"}
-    figure, axes = plots.panels(3, size=(3.2, 2.6))
-    for ax, (column, label) in zip(axes, labels.items(), strict=True):
-        sns.lineplot(layers[column], marker="o", ax=ax).set(ylabel=label)
-    axes[0].set(yscale="log")
+    figure = plots.lines(layers, "layer", list(labels), labels=labels)
+    figure.axes[0].set(yscale="log")
     return figure
 
 
 def _seeds() -> Figure:
-    cells = runs.table(ANIMALS, "03", "selection")
-    figure, axes = plots.panels(2, size=(4.4, 2.7))
-    for ax, (column, label) in zip(axes, {"snr": "best SNR", "mmd2": "MMD² reported"}.items(), strict=True):
-        sns.lineplot(cells, x="layer", y=column, units="seed", estimator=None, alpha=0.6, ax=ax)
-        ax.set(ylabel=label, ylim=(0, None))
+    cells, labels = runs.table(ANIMALS, "03", "selection"), {"snr": "best SNR", "mmd2": "MMD² reported"}
+    figure = plots.lines(cells, "layer", list(labels), labels=labels, units="seed", estimator=None, alpha=0.6)
     names = runs.classes(ANIMALS, "03").names
     figure.suptitle(f"{names[cells.class_a[0]]} against {names[cells.class_b[0]]}, under eight bootstrap seeds")
     return figure
@@ -51,11 +48,14 @@ def _groups() -> Figure:
     parts = separability.recovery().groupby(["model", "grouping"])
     for ax, key in zip(axes, [(m, g) for m in (VIT, DINO) for g in ("groups", "coarse groups")], strict=True):
         style = {"hue": "kernel", "style": "kernel", "markers": True, "errorbar": ("pi", 100), "legend": ax is axes[0]}
-        orders = dict.fromkeys(["hue_order", "style_order"], (*separability.KERNELS, separability.ASCENT))
-        sns.lineplot(parts.get_group(key), x="layer", y="auc", ax=ax, **style, **orders)
+        orders = dict.fromkeys(
+            ["hue_order", "style_order"], (*map(plots.in_words, separability.KERNELS), separability.ASCENT)
+        )
+        rows = parts.get_group(key)
+        sns.lineplot(rows.assign(kernel=rows.kernel.map(plots.in_words)), x="layer", y="auc", ax=ax, **style, **orders)
         ax.axhline(0.5, color="0.6", linewidth=0.8)
         ax.set(title=", ".join(key), ylabel="AUC", ylim=(0, 1.03))
-    sns.move_legend(axes[0], "lower left", ncols=2, title=None)
+    plots.legend_above(figure)
     return figure
 
 

@@ -198,7 +198,12 @@ def facts() -> dict[str, object]:
         ["Mini-ImageNet, placement", *_sizes(PLACEMENT, "10")],
     ]
     stages = ["frozen, shuffled", "frozen, sorted", *(f"end to end, {order}" for order in ORDERS)]
+    compact = {data: by_seed(trained(data), "shuffled", "compactness") for data in TRAINED}
     return {
+        "trained_compactness": "; and ".join(
+            ", ".join(spread(rows[name], 2) for name in CONFIGURATIONS) + f" on {data}"
+            for data, rows in compact.items()
+        ),
         "table_1": markdown(["data", "model", *ORDERS, "the paper"], table_1),
         "end_to_end": markdown(["data", "model", *stages], end_to_end),
         "table_2": markdown(["layers after blocks", *ORDERS[:2], "spread kept", "the paper"], table_2),

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 
 import pandas as pd
-from sklearn.metrics import roc_auc_score
+
+from clsgeo import group_recovery
+from clsgeo.plots import in_words
 
 from . import runs
 from .claims import NOT_TESTABLE, Claim, markdown, number, spread, verdict
@@ -13,7 +15,7 @@ SETS = {"animals": "animals-seed0", "pets": "pets", "Imagewoof": "imagewoof-seed
 MODELS = {"vit-base-patch16-224": "ViT-Base", "dinov2-small": "DINOv2-small"}
 KERNELS = ["rbf_mixture", "rbf_shared", "cosine", "laplace_mixture"]
 VIT, DINO, MIXTURE = "ViT-Base", "DINOv2-small", "rbf_mixture"
-ASCENT = "rbf_mixture, ascent"
+ASCENT = "tuned Gaussian mixture, by ascent"
 GROWS, RECOVERS, LATE = 0.9, 0.8, 7
 
 
@@ -30,13 +32,10 @@ def animals() -> pd.DataFrame:
 @cache
 def recovery() -> pd.DataFrame:
     """The AUC with which each layer's distances tell pairs within a group from pairs across groups."""
-    about, rows = runs.classes(SETS["animals"], "04"), []
-    for grouping, groups in {"groups": about.groups, "coarse groups": about.groups | about.coarse_groups}.items():
-        group_of = {key: name for name, keys in groups.items() for key in keys}
-        for key, cells in animals().groupby(["model", "kernel", "seed", "layer"], sort=False):
-            apart = cells.class_a.map(group_of) != cells.class_b.map(group_of)
-            rows.append((grouping, *key, roc_auc_score(apart, cells.mmd2)))
-    return pd.DataFrame(rows, columns=["grouping", "model", "kernel", "seed", "layer", "auc"])
+    about, by = runs.classes(SETS["animals"], "04"), ["model", "kernel", "seed", "layer"]
+    groupings = {"groups": about.groups, "coarse groups": about.groups | about.coarse_groups}
+    tables = [group_recovery(animals(), groups, by=by).assign(grouping=name) for name, groups in groupings.items()]
+    return pd.concat(tables, ignore_index=True)
 
 
 def _auc(model: str, kernel: str, grouping: str = "groups") -> pd.DataFrame:
@@ -159,7 +158,7 @@ def facts() -> dict[str, object]:
     rows = [
         [
             model,
-            f"`{kernel}`",
+            in_words(kernel),
             spread(_growth_by_seed(model, kernel), 2),
             *(spread(values, 2) for values in _late(model, kernel)),
             spread(_late(model, kernel, 12)[0], 2),
