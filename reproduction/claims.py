@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 from scipy import stats
 
-NOT_TESTABLE = "not testable here"
+NOT_TESTABLE, INCONCLUSIVE = "not testable here", "inconclusive"
 
 
 class Claim(NamedTuple):

@@ -1,4 +1,4 @@
-"""The committed tables and records, in runs/<run>/<notebook's number>/."""
+"""The committed tables: the notebooks' in runs/<run>/<number>/, and the experiments' in tables/<experiment>/."""
 
 import json
 import shutil
@@ -11,6 +11,8 @@ import pandas as pd
 from clsgeo import States
 
 RUNS = Path(__file__).parent / "runs"
+TABLES = Path(__file__).parent / "tables"
+EXPERIMENTS = ("tuned_kernel", "near_ties", "frozen", "trained", "placement", "search")
 KEPT = {
     "02": ["layers"],
     "03": ["selection"],
@@ -43,6 +45,10 @@ def collect(results: Path, runs: Path = RUNS) -> None:
 
 def table(run: str, notebook: str, name: str) -> pd.DataFrame:
     return pd.read_csv(RUNS / run / notebook / f"{name}.csv")
+
+
+def result(experiment: str, name: str) -> pd.DataFrame:
+    return pd.read_csv(TABLES / experiment / f"{name}.csv")
 
 
 def stacked(runs: dict[Any, str], column: str, notebook: str, name: str) -> pd.DataFrame:
