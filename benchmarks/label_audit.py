@@ -9,14 +9,14 @@ from sklearn.metrics import average_precision_score
 import clsgeo
 
 from .common import Row
-from .jobs import data_sets, over_seeds, tuned_probe
+from .jobs import folder_of, over_seeds, tuned_probe
 
 
 def _trial(states: clsgeo.States, share: float, seed: int) -> Row:
     from cleanlab.rank import get_label_quality_scores
 
     rng = np.random.default_rng(seed)
-    x, truth = np.vstack([rng.permutation(part)[:50] for part in states.values()]), np.repeat(range(len(states)), 50)
+    x, truth = states.stack()[0], np.repeat(range(len(states)), 50)
     swapped = rng.permutation(len(x)) < share * len(x)
     y = (truth + swapped * rng.integers(1, len(states), len(x))) % len(states)
     audit = clsgeo.audit_labels(clsgeo.States.from_arrays(x, y, files=range(len(x))), seed=seed)
@@ -30,7 +30,8 @@ def _trial(states: clsgeo.States, share: float, seed: int) -> Row:
 
 
 def measure() -> Iterator[Row]:
-    for name, train, _ in data_sets():
+    for name in ("imagewoof", "cifar10", "scene15"):
+        train = clsgeo.extract(folder_of(name), n_per_class=50, precision="auto")
         rows = [
             {"data": name, "swapped": share} | _trial(train, share, s) for share, s in product((0.05, 0.2), range(3, 6))
         ]
