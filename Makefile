@@ -62,6 +62,7 @@ record: $(READY) ## rerun the reproduction record on the folder IMAGES, and redr
 	for file in sweeps/record/*.yaml; do \
 		$(BIN)/clsgeo sweep $$file --images "$$IMAGES" --out results/record/$$(basename $$file .yaml) || exit; \
 	done
+	$(BIN)/python -m reproduction.experiments "$$IMAGES"
 	$(BIN)/python -m reproduction results/record
 
 paper: $(READY) ## the papers' settings, with the network, a GPU and scene15/ in IMAGES; ONLY=kme or prox

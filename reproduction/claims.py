@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 from scipy import stats
 
-NOT_TESTABLE, INCONCLUSIVE = "not testable here", "inconclusive"
+INCONCLUSIVE = "inconclusive"
 
 
 class Claim(NamedTuple):
@@ -14,21 +14,35 @@ class Claim(NamedTuple):
     paper: str
     ours: str
     verdict: str
+    setting: str  # how near it is to the paper's
     section: str
 
 
-def verdict(reproduced: object, in_part: object) -> str:
-    return "reproduced" if reproduced else "in part" if in_part else "not reproduced"
+class Estimate(NamedTuple):
+    """A value and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, value: float, error: float, df: float = float("inf"), level: float = 0.95) -> "Estimate":
+        reach = error * stats.t.ppf((1 + level) / 2, df)
+        return cls(value, value - reach, value + reach)
+
+    @classmethod
+    def share(cls, hits: int, n: int) -> "Estimate":
+        """In percent, with Clopper and Pearson's exact interval."""
+        low, high = stats.binomtest(int(hits), int(n)).proportion_ci()
+        return cls(100 * hits / n, 100 * low, 100 * high)
+
+    def text(self, digits: int = 1, sign: bool = False, unit: str = "") -> str:
+        value, low, high = (number(x, digits, sign) for x in self)
+        return f"{value}{unit} ({low} to {high})"
 
 
-def exact_interval(hits: pd.Series) -> tuple[float, float]:
-    """Clopper and Pearson's 95% interval for a share."""
-    return tuple(stats.binomtest(int(hits.sum()), len(hits)).proportion_ci()) if len(hits) else (0, 1)
-
-
-def count(hits: pd.Series) -> str:
-    low, high = exact_interval(hits)
-    return f"{hits.sum()}/{len(hits)} ({100 * low:.0f}–{high:.0%})"
+def verdict(reproduced: object, in_part: object = False, inconclusive: object = False) -> str:
+    return "reproduced" if reproduced else "in part" if in_part else INCONCLUSIVE if inconclusive else "not reproduced"
 
 
 def clearly_positive(differences: pd.Series) -> bool:

@@ -1,15 +1,13 @@
-"""KME claims 7 to 9: the confidence signal on Imagewoof. Seeds change the references, and not the queries."""
-
-from collections.abc import Iterator
+"""The confidence signal among Imagewoof's dogs. Seeds change the references, and not the queries."""
 
 import pandas as pd
 
 from . import runs
-from .claims import INCONCLUSIVE, NOT_TESTABLE, Claim, count, exact_interval, markdown, number, spread, verdict
+from .claims import markdown, number, spread
 
 SEEDS = {seed: f"imagewoof-seed{seed}" for seed in range(3)}
 KERNELS = ("cosine", "mixture")
-WEAK, TIE, FEWEST_TIES = 0.5, 0.02, 30
+WEAK = 0.5
 
 
 def _queries(seed: int = 0) -> pd.DataFrame:
@@ -23,41 +21,6 @@ def _backs(queries: pd.DataFrame) -> dict[str, pd.Series]:
     return votes | {f"{k}, Eq. 21": queries[f"{k}_margin"] > 0 for k in KERNELS}
 
 
-def _over_half(hits: pd.Series) -> bool:
-    return exact_interval(hits)[0] > 0.5
-
-
-def claims() -> Iterator[Claim]:
-    queries = _queries()
-    backs = _backs(queries[queries.correct & (queries.gap < WEAK)])
-    passes, ranked = [*map(_over_half, backs.values())], sorted(backs.values(), key=sum)
-    yield Claim(
-        "KME 7",
-        "Eq. 20 and 21 support weak, correct predictions.",
-        f"the four rules back from {count(ranked[0])} to {count(ranked[-1])}",
-        verdict(all(passes), True) if any(passes) else INCONCLUSIVE,
-        "confidence",
-    )
-
-    ties = queries[(queries.gap < TIE) & (queries.correct | (queries.second == queries.truth))]
-    breaks = any(_over_half(rule == ties.correct) for rule in _backs(ties).values())
-    yield Claim(
-        "KME 8",
-        "They do not reliably break ties under 2%.",
-        f"{len(ties)} of {len(queries)} queries are such a tie with the true class in it",
-        NOT_TESTABLE if len(ties) < FEWEST_TIES else verdict(not breaks, False),
-        "confidence",
-    )
-
-    yield Claim(
-        "KME 9",
-        "The true class leads from layer 2 on (one image).",
-        "; ".join(f"{k}: {count(queries[f'{k}_leads'])}" for k in KERNELS) + ", among ten dog breeds",
-        INCONCLUSIVE,
-        "confidence",
-    )
-
-
 def _common_share(curve: pd.DataFrame) -> float:
     between = curve["mean"].var(ddof=0)
     return between / (between + (curve.sd**2).mean())
@@ -67,14 +30,9 @@ def facts() -> dict[str, object]:
     """The page's other numbers."""
     by_seed = [_queries(seed) for seed in SEEDS]
     weak = [queries[queries.gap < WEAK] for queries in by_seed]
-    right, wrong = ([_backs(part[part.correct == side]) for part in weak] for side in (True, False))
-    support = [
-        [
-            rule,
-            *(f"{count(side[0][rule])}; {', '.join(str(s[rule].sum()) for s in side[1:])}" for side in (right, wrong)),
-        ]
-        for rule in right[0]
-    ]
+    right, wrong = (
+        [rule for part in weak for rule in _backs(part[part.correct == side]).values()] for side in (True, False)
+    )
     auroc = runs.stacked(SEEDS, "seed", "05", "auroc").groupby(["task", "reading", "signal"]).auroc
     tasks = {"errors": "margin", "unknown classes": "level", "corrupted images": "level"}
     signals = ["softmax", "cosine", "mixture", "mixture + residual", "nearest neighbours"]
@@ -86,10 +44,13 @@ def facts() -> dict[str, object]:
     added = runs.stacked(SEEDS, "seed", "05", "added_value").query("signal == 'logit gap + margins'")
     sets = runs.stacked(SEEDS, "seed", "05", "conformal").query("calibrated_on == 'held-out images'")
     return {
-        "support": markdown(["rule", "backs a weak, right choice", "backs a weak, wrong choice"], support),
+        **{
+            f"dogs_{side}": f"{min(map(sum, rules))} to {max(map(sum, rules))} of the {len(rules[0])}"
+            for side, rules in {"right": right, "wrong": wrong}.items()
+        },
         "contest": markdown(["AUROC for spotting", *signals], contest),
         "errors": (~by_seed[0].correct).sum(),
-        "leads": "; ".join(f"{k} " + ", ".join(str(q[f"{k}_leads"].sum()) for q in by_seed) for k in KERNELS),
+        "dogs_leads": max(queries[f"{k}_leads"].sum() for queries in by_seed for k in KERNELS),
         "added": spread(added.gain, 3, sign=True),
         "coverage": spread(sets.coverage, 2),
         "set_size": number(sets.set_size.mean(), 1),

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from clsgeo import plots
 
-from . import confidence, runs, separability
+from . import confidence, halves, runs, separability
 from .separability import DINO, MIXTURE, SETS, VIT
 
 ANIMALS, WOOF = SETS["animals"], confidence.SEEDS[0]
@@ -55,6 +55,17 @@ def _groups() -> Figure:
         sns.lineplot(rows.assign(kernel=rows.kernel.map(plots.in_words)), x="layer", y="auc", ax=ax, **style, **orders)
         ax.axhline(0.5, color="0.6", linewidth=0.8)
         ax.set(title=", ".join(key), ylabel="AUC", ylim=(0, 1.03))
+    plots.legend_above(figure)
+    return figure
+
+
+def _halves() -> Figure:
+    figure, axes = plots.panels(2, size=(4.7, 3), sharey=True)
+    for ax, (value, name) in zip(axes, halves.VALUES.items(), strict=True):
+        style = {"hue": "tuning", "style": "tuning", "markers": True, "errorbar": ("pi", 100), "legend": ax is axes[0]}
+        sns.lineplot(halves.recovery(value), x="layer", y="auc", ax=ax, **style)
+        ax.axhline(0.5, color="0.6", linewidth=0.8)
+        ax.set(title=f"pairs ranked by {name}", ylabel="AUC", ylim=(0.3, 1.02))
     plots.legend_above(figure)
     return figure
 
@@ -109,6 +120,9 @@ def figures() -> Iterator[tuple[str, Figure]]:
     vit, dino = (separability.animals().query(q) for q in ("seed == 0", f"seed == 1 and model == '{DINO}'"))
     ascent = separability.animals().query("seed == 1")
     yield "animals-ascent", _heatmaps(ascent, ANIMALS, separability.ASCENT, f"animals, {VIT}")
+    author = halves.cells().query("split == 0 and half == 0").rename(columns={"tuning": "kernel"})
+    yield "animals-author", _heatmaps(author, ANIMALS, halves.AUTHOR, f"half of the animals, {VIT}")
+    yield "halves", _halves()
     yield "headline", _heatmaps(vit[vit.layer % 3 == 0], ANIMALS, "rbf_shared", "")
     yield "layers", _layers()
     yield "seeds", _seeds()

@@ -1,15 +1,17 @@
-"""The Prox paper's figures and tables, drawn. Error bars and bands are standard deviations over seeds."""
+"""The Prox paper's figures and tables, drawn."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 import seaborn as sns
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from clsgeo import plots
 
-from . import proximal, runs
-from .proximal import ORDERS, PLAIN, SETS, TABLE_1, TRAINED
+from . import placement, proximal, runs
+from .proximal import ORDERS, PLAIN, SETS, TABLE_1
 
 _BY_CONFIGURATION = {"hue": "configuration", "errorbar": "sd"}
 
@@ -55,10 +57,30 @@ def _steps() -> Figure:
     return figure
 
 
+def _with_intervals(ax: Axes, rows: pd.DataFrame, x: str, by: str, **style: Any) -> None:
+    """The gain over the plain ViT and its 95% interval, with a series for each value of `by`."""
+    for k, (name, part) in enumerate(rows.groupby(by, sort=False)):
+        ax.errorbar(part[x], part.gain, 1.96 * part.error, label=name, color=f"C{k + 1}", marker="s^o"[k], **style)
+    ax.axhline(0, color="0.6", linewidth=0.8)
+
+
+def _sortedness() -> Figure:
+    rows = runs.result("frozen", "gains").query("configuration != @PLAIN")
+    figure, axes = plots.panels(4, columns=2, size=(4.4, 2.6), sharex=True)
+    for ax, ((data, order), part) in zip(axes, rows.groupby(["data", "tuned_for"], sort=False), strict=True):
+        _with_intervals(ax, part, "sortedness", "configuration", capsize=2)
+        ax.axhline(TABLE_1[data][1] - TABLE_1[data][0], color="k", ls=":", lw=1, label="ViT+Prox in the paper")
+        ax.set(title=f"{data}, tuned for {order} batches", xlabel="share of the images left in sorted order")
+        ax.set(ylabel=f"against {PLAIN}, points")
+    axes[0].legend()
+    plots.legend_above(figure)
+    return figure
+
+
 def _learning_curves() -> Figure:
     figure, axes = plots.panels(4, columns=2, size=(4.4, 2.5))
-    for pair, (data, run) in zip(axes.reshape(2, 2), TRAINED.items(), strict=True):
-        rows = runs.table(run, "08", "learning_curves")
+    curves = runs.result("trained", "curves").query("chosen").groupby("data", sort=False)
+    for pair, (data, rows) in zip(axes.reshape(2, 2), curves, strict=True):
         sns.lineplot(rows, x="step", y="loss", ax=pair[0], **_BY_CONFIGURATION)
         sns.lineplot(rows, x="step", y=100 * rows.validation_accuracy, marker="o", ax=pair[1], **_BY_CONFIGURATION)
         pair[0].set(title=data, ylabel="training loss")
@@ -90,18 +112,27 @@ def _wasserstein(data: str) -> Figure:
 
 
 def _placement() -> Figure:
-    rows = runs.table(proximal.PLACEMENT, "10", "placement")
-    figure, axes = plots.panels(2, size=(4.7, 3.4), sharex=True, sharey=True)
-    for ax, (order, part) in zip(axes, rows.groupby("order", sort=False), strict=True):
-        sns.pointplot(part, x="accuracy", y="after", errorbar="sd", linestyle="", ax=ax)
-        ax.axvline(part[part.after == "none"].accuracy.mean(), color="0.6", linewidth=0.8)
-        ax.set(title=f"{order} test batches", xlabel="test accuracy, %", ylabel="layers after blocks")
+    figure, axes = plots.panels(2, size=(4.7, 3.6), sharey=True)
+    place, paper = list(placement.TABLE_2).index, pd.Series(placement.TABLE_2)
+    for ax, order in zip(axes, ORDERS, strict=False):
+        for k, (name, label) in enumerate({"frozen": "blocks frozen", "trained": "last two blocks trained"}.items()):
+            rows = runs.result("placement", name).query("against == 'none' and after != 'none' and order == @order")
+            y = [place(after) + 0.25 * k for after in rows.after]
+            ax.errorbar(rows.gain, y, xerr=1.96 * rows.error, fmt="so"[k], capsize=2, label=label)
+        ax.plot(paper[1:] - paper["none"], range(1, len(paper)), "kx", label="the paper")
+        ax.axvline(0, color="0.6", linewidth=0.8)
+        ax.set(title=f"{order} test batches", xlabel="accuracy against no layer, points")
+    axes[0].set_yticks(range(1, len(paper)), paper.index[1:])
+    axes[0].set(ylabel="layers after blocks", ylim=(len(paper) - 0.3, 0.4))
+    axes[0].legend()
+    plots.legend_above(figure)
     return figure
 
 
 def figures() -> Iterator[tuple[str, Figure]]:
     yield "mixing", _mixing()
     yield "gains", _gains()
+    yield "sortedness", _sortedness()
     yield "steps", _steps()
     yield "learning-curves", _learning_curves()
     yield "tsne", _tsne("Mini-ImageNet")

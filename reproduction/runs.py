@@ -20,9 +20,8 @@ KEPT = {
     "05": ["held_out", "example_scores", "common_curve", "auroc", "added_value", "conformal"],
     "06": ["separability", "agreement"],
     "07": ["mixing"],
-    "08": ["accuracy", "validation", "steps", "settings", "end_to_end", "learning_curves"],
+    "08": ["accuracy", "validation", "steps", "settings", "end_to_end"],
     "09": ["geometry", "tsne", "wasserstein"],
-    "10": ["placement"],
 }
 LARGEST_TABLE = 2e6  # bytes; the Wasserstein distances of 100 classes are summed up in `geometry` instead
 

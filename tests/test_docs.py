@@ -1,18 +1,15 @@
-"""The manual: its links, its generated pages, and the statistics behind the verdicts."""
+"""The manual: its links, its generated pages, and the runs behind the record."""
 
 import json
 import re
 from pathlib import Path
 
 import nbformat
-import numpy as np
-import pandas as pd
 import pytest
-from scipy import stats
 
 from clsgeo._batch._export import notebook_html
 from clsgeo._batch._sweep import _jobs
-from reproduction import claims, confidence, runs, separability
+from reproduction import runs
 from reproduction.page import page
 from tools import api_reference
 
@@ -56,6 +53,7 @@ def test_the_committed_runs_are_those_of_the_sweep_files():
     for job in jobs:
         recorded = runs.record(job.name, job.notebook.name[:2])["parameters"]
         assert all(recorded[name] == value for name, value in job.parameters.items() if name != "data"), job.name
+    assert {folder.name for folder in runs.TABLES.iterdir()} == set(runs.EXPERIMENTS)
 
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("sweeps/*.yaml")), ids=lambda path: path.name)
@@ -65,34 +63,12 @@ def test_the_other_sweep_files_are_valid(file):
 
 def test_collecting_takes_finished_runs_and_drops_local_folders(tmp_path):
     for name in ("finished", "killed"):
-        folder = tmp_path / "results" / name / "10_proximal_placement"
+        folder = tmp_path / "results" / name / "09_proximal_geometry"
         folder.mkdir(parents=True)
-        (folder / "placement.csv").write_text("a\n1\n")
+        (folder / "geometry.csv").write_text("a\n1\n")
         parameters = {"data": {"source": str(tmp_path / "pets")}, "output_dir": str(folder)}
         (folder / "run.json").write_text(json.dumps({"parameters": parameters}))
-    (tmp_path / "results/finished/10_proximal_placement/done.json").touch()
+    (tmp_path / "results/finished/09_proximal_geometry/done.json").touch()
     runs.collect(tmp_path / "results", tmp_path / "runs")
-    assert [path.parts[-3] for path in tmp_path.glob("runs/*/10/placement.csv")] == ["finished"]
-    assert tmp_path.name not in (tmp_path / "runs/finished/10/run.json").read_text()
-
-
-def test_intervals():
-    assert claims.exact_interval(pd.Series([False] * 10)) == pytest.approx((0, 1 - 0.025**0.1))
-    for differences in np.random.default_rng(0).normal(1, 1, (40, 4)):
-        expected = stats.ttest_1samp(differences, 0, alternative="greater").pvalue < 0.025
-        assert claims.clearly_positive(pd.Series(differences)) == expected
-    assert not claims.clearly_positive(pd.Series([0.0, 0.0, 0.0]))
-
-
-def test_group_recovery_by_counting_pairs():
-    groups = runs.classes("animals-seed0", "04").groups.values()
-    cells = runs.table("animals-seed0", "04", "separability").query("kernel == 'cosine' and layer == 6")
-    together = np.array([any({a, b} <= set(keys) for keys in groups) for a, b in cells[["class_a", "class_b"]].values])
-    counted = (cells.mmd2.values[together, None] < cells.mmd2.values[~together]).mean()
-    assert separability._auc("ViT-Base", "cosine").loc[6, 0] == pytest.approx(counted)
-
-
-def test_the_common_curves_share_of_the_variance():
-    scores = np.random.default_rng(0).normal(size=(50, 4)) + np.arange(4)
-    curve = pd.DataFrame({"mean": scores.mean(0), "sd": scores.std(0)})
-    assert confidence._common_share(curve) == pytest.approx(1 - (scores - scores.mean(0)).var() / scores.var())
+    assert [path.parts[-3] for path in tmp_path.glob("runs/*/09/geometry.csv")] == ["finished"]
+    assert tmp_path.name not in (tmp_path / "runs/finished/09/run.json").read_text()

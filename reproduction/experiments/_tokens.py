@@ -11,10 +11,10 @@ from joblib import Memory
 from sklearn.model_selection import StratifiedGroupKFold
 from torch import Tensor
 
-import clsgeo
 from clsgeo._base import native_bfloat16, on_threads
 from clsgeo.backbones import Backbone, load_backbone
 from clsgeo.backbones._bfloat16 import _Block
+from clsgeo.data import Dataset, open_dataset
 
 MODEL, FROZEN, CPU = "google/vit-base-patch16-224-in21k", 10, torch.device("cpu")
 BFLOAT16 = native_bfloat16(CPU)
@@ -50,8 +50,8 @@ def embedded(folder: Path, files: list[str]) -> Tensor:
 
 
 @cache
-def _opened(folder: Path) -> clsgeo.Dataset:
-    return clsgeo.open_dataset(folder)
+def _opened(folder: Path) -> Dataset:
+    return open_dataset(folder)
 
 
 @kept
@@ -59,7 +59,7 @@ def listed(folder: Path, n_folds: int = 5, every: int = 1) -> Images:
     """The images of every `every`th class, in stratified folds. Identical images share a fold."""
     data = _opened(folder)
     classes = sorted(data.classes)[::every]
-    by_class = [sorted(clsgeo.open_dataset(folder, classes=[key]).files()) for key in classes]
+    by_class = [sorted(open_dataset(folder, classes=[key]).files()) for key in classes]
     files, labels = [f for part in by_class for f in part], np.repeat(range(len(classes)), [*map(len, by_class)])
     twin = {file: same[0] for same in data.audit()[1] for file in same}
     folds = np.empty_like(labels)

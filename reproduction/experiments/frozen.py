@@ -15,7 +15,7 @@ LAYERS: list[dict[str, Any]] = [
     {"steps": steps, "sparsity": sparsity, "start": start}
     for steps, sparsity, start in product((4, 10, 40), (0.01, 0.1, 0.4), ("zeros", "identity"))
 ]
-RATES = (0.003, 0.02)
+RATES, N_STEPS = (0.003, 0.02), 150
 PLAIN_RATES = (0.0003, 0.001, 0.003, 0.01, 0.02)  # it has nothing else to tune
 SORTEDNESS = (0, 0.25, 0.5, 0.75, 0.9, 1)
 ORDERS = {"shuffled": 0, "sorted": 1}
@@ -28,7 +28,10 @@ def _tuned(folder: Path, fold: int, configuration: str) -> tuple[list[dict], lis
     z = np.array(encoded(folder, images.files)[1])
     training, validation, test = ((z[rows], images.labels[rows]) for rows in parts(images, fold))
     grid = [*product([{}], PLAIN_RATES)] if configuration == PLAIN else [*product(LAYERS, RATES)]
-    heads = [head(layer_of(configuration, **layer), *training, learning_rate=rate, seed=fold) for layer, rate in grid]
+    heads = [
+        head(layer_of(configuration, **layer), *training, learning_rate=rate, n_steps=N_STEPS, seed=fold)
+        for layer, rate in grid
+    ]
     chosen, results = [], []
     for order, sortedness in ORDERS.items():
         best = int(np.argmax([hits(model, *validation, sortedness).mean() for model in heads]))

@@ -3,6 +3,7 @@
 Six folds make every image a query once, against references from the other five.
 """
 
+import io
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
@@ -10,10 +11,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from PIL import Image
 from scipy.special import softmax
 
 import clsgeo
 from clsgeo._base import on_threads
+from clsgeo.data import open_dataset
 
 from .tuned_kernel import animals
 
@@ -24,7 +27,7 @@ READINGS = {  # and ("mixture", "code"), which is `refitted_score`
     ("cosine", "code"): {"kernel": "cosine"},
     ("mixture", "paper"): {},
 }
-MOST_REFITS = {"any animal": 40, "all animals": 11}  # queries a fold: a refit for each is slow
+MOST_REFITS = {"any animal": 15, "all animals": 6}  # queries a fold: a refit for each is slow
 
 
 def refitted_score(references: np.ndarray, query: np.ndarray) -> float:
@@ -43,6 +46,12 @@ def refitted_score(references: np.ndarray, query: np.ndarray) -> float:
         relative = d2[-1, :-1] / np.median(d2[above])
         options.append(np.mean([np.exp(-relative / (2 * scale**2)) for scale in SCALES], 0))
     return float(max(options, key=lambda k: k.mean() / k.std()).mean())
+
+
+def _like_the_animals(image: Image.Image) -> Image.Image:
+    """Their size and their JPEG quality, so that these cannot tell a rival from the true class."""
+    image.resize((84, 84)).save(file := io.BytesIO(), "JPEG", quality=90)
+    return Image.open(file)
 
 
 def _queries(sources: dict[str, clsgeo.States]) -> tuple[pd.DataFrame, np.ndarray]:
@@ -90,10 +99,14 @@ def _contests(images: pd.DataFrame) -> Iterator[tuple[str, tuple[int, ...], pd.D
 
 
 def run(images: Path) -> Iterator[tuple[str, pd.DataFrame]]:
-    breeds = clsgeo.open_dataset({"extends": "imagewoof", "source": str(images / "imagewoof" / "train")})
-    small, sources = breeds.map(lambda image: image.resize((84, 84))), {"animals": animals(images)}
-    others = [key for key in breeds.classes if key not in sources["animals"]]
-    sources["imagewoof"] = clsgeo.extract(small, classes=others, precision="auto")
+    breeds = open_dataset({"extends": "imagewoof", "source": str(images / "imagewoof" / "train")})
+    mixed, dogs = animals(images), clsgeo.extract(breeds.map(_like_the_animals), precision="auto")
+    [both_have] = set(mixed) & set(dogs)
+    clouds = {"retriever": mixed[both_have], "Imagewoof's retriever": dogs[both_have]}
+    clouds |= {"Walker hound": mixed["n02089867"], "Imagewoof's foxhound": dogs["n02089973"]}
+    yield "sources", clsgeo.separability(clouds, kernel="rbf_shared")[["layer", "class_a", "class_b", "mmd2"]]
+
+    sources = {"animals": mixed, "imagewoof": dogs.select([key for key in dogs if key != both_have])}
     table, z = _queries(sources)
     table = table.sample(frac=1, random_state=0)  # so that the first few of anything are a random sample
     source_of, pairs, leads = dict(zip(table.truth, table.source, strict=True)), [], []

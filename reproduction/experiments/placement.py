@@ -29,8 +29,8 @@ FROZEN_PLACES: list[Places] = [
     (1, 2, 6, 7, 9, 10, 12),
     tuple(range(1, 13)),
 ]
-TRAINED_PLACES: list[Places] = [(), (10,), (12,), (10, 12)]
-N_STEPS, BACKBONE_RATE = 16, 1e-4
+TRAINED_PLACES: list[Places] = [(), (10,), (12,)]
+N_STEPS, BACKBONE_RATE = 8, 1e-4
 
 
 def _name(places: Places) -> str:
@@ -41,7 +41,7 @@ def _images(folder: Path) -> Images:
     return listed(folder, n_folds=2, every=5)
 
 
-def _batches(images: Images, half: int, order: str) -> list[np.ndarray]:
+def _batches(images: Images, half: int, order: str = "shuffled") -> list[np.ndarray]:
     rows = np.random.default_rng(half).permutation(np.flatnonzero(images.folds == half))
     rows = rows[np.argsort(images.labels[rows], kind="stable")] if order == "sorted" else rows
     return np.split(rows, range(BATCH, len(rows), BATCH))
@@ -62,7 +62,7 @@ def last_states(tokens: Tensor, t: int, wanted: Sequence[Places]) -> dict[Places
 
 
 @kept
-def _frozen_states(folder: Path, order: str) -> dict[Places, np.ndarray]:
+def _frozen_states(folder: Path) -> dict[Places, np.ndarray]:
     images, _ = _images(folder), blocks()
     states = {places: np.empty((len(images.files), backbone().width), np.float32) for places in FROZEN_PLACES}
 
@@ -71,7 +71,7 @@ def _frozen_states(folder: Path, order: str) -> dict[Places, np.ndarray]:
         for places, z in last_states(embedded(folder, [images.files[i] for i in rows]), 0, FROZEN_PLACES).items():
             states[places][rows] = z
 
-    list(on_threads(one, [*_batches(images, 0, order), *_batches(images, 1, order)], CPU))
+    list(on_threads(one, [*_batches(images, 0), *_batches(images, 1)], CPU))
     return states
 
 
@@ -85,20 +85,19 @@ def _tested(model: torch.nn.Module, inputs: np.ndarray, images: Images, half: in
 
 
 def _frozen(folder: Path) -> Iterator[dict]:
-    images, states = _images(folder), {order: _frozen_states(folder, order) for order in ORDERS}
+    images, states = _images(folder), _frozen_states(folder)
     for places, half in product(FROZEN_PLACES, (0, 1)):
         layer, rows = ProximalLayer() if 12 in places else None, images.folds != half
-        z, y = states["shuffled"][places][rows], images.labels[rows]
+        z, y = states[places][rows], images.labels[rows]
         model = head(layer, z, y, learning_rate=FROZEN_HEAD_RATE, batch_size=BATCH, seed=half)
-        for order in ORDERS:
-            yield _tested(model, states[order][places], images, half, order) | {"after": _name(places)}
+        yield _tested(model, states[places], images, half, "shuffled") | {"after": _name(places)}
 
 
 @kept
 def _trained(folder: Path, places: Places, half: int) -> list[dict]:
     images = _images(folder)
     tokens, rows = encoded(folder, images.files)[0], images.folds != half
-    z = _frozen_states(folder, "shuffled")[tuple(t for t in places if t < 12)]
+    z = _frozen_states(folder)[tuple(t for t in places if t < 12)]
     layer = ProximalLayer() if places else None
     options = {"n_steps": N_STEPS, "batch_size": BATCH, "backbone_learning_rate": BACKBONE_RATE, "seed": half}
     model, _ = fine_tuned(layer, places, torch.from_numpy(tokens[rows]), z[rows], images.labels[rows], **options)

@@ -11,7 +11,6 @@ import clsgeo
 N_SPLITS = 3
 TUNINGS: dict[str, dict[str, Any]] = {
     "the paper's grid": {},
-    "the paper's grid, by ascent": {"solver": "ascent"},
     "the paper's grid, closed form": {"n_bootstrap": None},
     "the author's grid": {"n_scales": (3,), "thetas": (0.95, 0.97, 0.99)},
     "one shared Gaussian": {"kernel": "rbf_shared"},

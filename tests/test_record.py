@@ -1,0 +1,119 @@
+"""The statistics behind the record's verdicts, and the pieces of its experiments."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import timm
+import torch
+from scipy import stats
+from scipy.spatial.distance import cdist, pdist
+from sklearn.decomposition import PCA
+from sklearn.semi_supervised import LabelSpreading
+
+from clsgeo.backbones import load_backbone
+from clsgeo.proximal import ProximalLayer, ProximalViT
+from reproduction import claims, confidence, halves, runs, separability, ties
+from reproduction.experiments import _folds, near_ties, placement, search
+
+
+def test_intervals():
+    assert claims.Estimate.share(0, 10) == pytest.approx((0, 0, 100 * (1 - 0.025**0.1)))
+    for differences in np.random.default_rng(0).normal(1, 1, (40, 4)):
+        test = stats.ttest_1samp(differences, 0)
+        assert claims.clearly_positive(pd.Series(differences)) == (test.pvalue < 0.05 and test.statistic > 0)
+        found = claims.Estimate.around(differences.mean(), stats.sem(differences), df=3)
+        assert found[1:] == pytest.approx(test.confidence_interval())
+    assert not claims.clearly_positive(pd.Series([0.0, 0.0, 0.0]))
+
+
+def test_the_interval_from_halves_covers_a_known_mean():
+    rng, covered = np.random.default_rng(0), []
+    for sample in rng.normal(size=(300, 100)):
+        means = {(s, h): part.mean() for s in range(3) for h, part in enumerate(np.split(rng.permutation(sample), 2))}
+        found = halves.estimate(pd.Series(means))
+        covered.append(found.low < 0 < found.high)
+    assert np.mean(covered) == pytest.approx(0.95, abs=0.03)
+
+
+def test_group_recovery_by_counting_pairs():
+    groups = runs.classes("animals-seed0", "04").groups.values()
+    cells = runs.table("animals-seed0", "04", "separability").query("kernel == 'cosine' and layer == 6")
+    together = np.array([any({a, b} <= set(keys) for keys in groups) for a, b in cells[["class_a", "class_b"]].values])
+    counted = (cells.mmd2.values[together, None] < cells.mmd2.values[~together]).mean()
+    assert separability._auc("ViT-Base", "cosine").loc[6, 0] == pytest.approx(counted)
+
+
+def test_the_common_curves_share_of_the_variance():
+    scores = np.random.default_rng(0).normal(size=(50, 4)) + np.arange(4)
+    curve = pd.DataFrame({"mean": scores.mean(0), "sd": scores.std(0)})
+    assert confidence._common_share(curve) == pytest.approx(1 - (scores - scores.mean(0)).var() / scores.var())
+
+
+def test_every_rule_is_counted_on_the_same_ties():
+    pairs = runs.result("near_ties", "pairs")
+    assert {ties.backed(rule, "not correct")[1] for rule in ties.RULES} == {pairs.n[~pairs.correct].sum()}
+
+
+def test_the_refitted_score_against_scikit_learn():
+    x = np.random.default_rng(0).normal(size=(31, 50)) * np.geomspace(1, 0.01, 50)
+    options = []
+    for theta in near_ties.THETAS:
+        points = PCA(theta, svd_solver="full").fit_transform(x)
+        sigma, d2 = np.sqrt(np.median(pdist(points) ** 2)), cdist(points[-1:], points[:-1])[0] ** 2
+        k = sum(np.exp(-d2 / (2 * s**2)) for s in (sigma / 2, sigma, 2 * sigma)) / 3
+        options.append((k.mean() / k.std(), k.mean()))
+    assert near_ties.refitted_score(x[:-1], x[-1]) == pytest.approx(max(options)[1])
+
+
+def test_paired_gains_against_a_paired_t_test():
+    right = np.random.default_rng(0).random((2, 3, 40)) < 0.8
+    rows = [{"set": "a", "model": m, "fold": f, "hits": right[m, f] * 1.0} for f in (2, 0, 1) for m in (1, 0)]
+    found = _folds.paired(rows, ["set"], "model", 0).set_index("model").loc[1]
+    assert (found.n, found.accuracy) == pytest.approx((120, 100 * right[1].mean()))
+    assert found.gain / found.error == pytest.approx(stats.ttest_rel(*right[::-1].reshape(2, -1) * 1.0).statistic)
+
+
+def test_every_image_is_tested_once_and_never_trained_on_with_it():
+    images = SimpleNamespace(folds=np.arange(23) % 5)
+    folds = [_folds.parts(images, fold) for fold in range(5)]
+    assert all(sorted(np.concatenate(parts)) == list(range(23)) for parts in folds)
+    assert sorted(np.concatenate([parts[2] for parts in folds])) == list(range(23))
+
+
+def test_sortedness_runs_from_shuffled_to_sorted_batches():
+    y = np.repeat(range(4), 160)
+
+    def majority(z):
+        return z.mean(0).expand_as(z)
+
+    shuffled, half, whole = (_folds.hits(majority, np.eye(4)[y], y, share, size=32).mean() for share in (0, 0.5, 1))
+    assert shuffled < 0.4 and half == pytest.approx(0.5 + 0.5 / 4, abs=0.05) and whole == 1
+
+
+def test_propagation_against_scikit_learn():
+    z, seeds = torch.randn(30, 5, generator=torch.Generator().manual_seed(0)), np.arange(30) % 3
+
+    def graph(x, _):
+        nearest = cdist(x, x, "cosine").argsort(1).argsort(1)
+        edges = (nearest > 0) & (nearest <= 4)
+        return 1.0 * (edges | edges.T)
+
+    expected = LabelSpreading(graph, alpha=0.6, max_iter=200, tol=1e-9).fit(z.numpy(), seeds).label_distributions_
+    found = search.propagated(lambda _: 100 * torch.eye(3)[seeds], 4, 0.6, z)
+    np.testing.assert_allclose(found / found.sum(1, keepdim=True), expected, atol=1e-5)
+
+
+@torch.no_grad()
+def test_placements_that_share_blocks_equal_the_librarys_model(monkeypatch):
+    backbone = load_backbone(timm.create_model("test_vit", depth=3, img_size=32))
+    numbers = range(1, backbone.depth + 1)
+    monkeypatch.setattr(placement, "backbone", lambda: backbone)
+    monkeypatch.setattr(placement, "blocks", lambda: {t: lambda x, t=t: backbone.block(t, x) for t in numbers})
+    pixels, wanted = torch.randn(10, 3, 32, 32, generator=torch.Generator().manual_seed(0)), [(), (1,), (2,), (1, 2, 3)]
+    found = placement.last_states(backbone.embed(pixels), 0, wanted)
+    for places in wanted:
+        model = ProximalViT(backbone, ["a"], layer=ProximalLayer(), after=places)
+        torch.testing.assert_close(found[places], model.states(pixels), atol=1e-4, rtol=1e-4)
+    assert not torch.allclose(found[()], found[(1,)], atol=1e-3)
