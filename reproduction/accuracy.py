@@ -10,7 +10,7 @@ from .claims import INCONCLUSIVE, Claim, Estimate, markdown, number, spread, ver
 from .proximal import CONFIGURATIONS, LAYERS, LEARNABLE, PLAIN, TABLE_1
 
 FULL = ["Flowers", "15-Scene"]
-TRAINED = "fair: all of its images, two blocks briefly trained"
+TRAINED = "fair: its data at 224 pixels; two blocks, briefly trained"
 
 
 def row(table: pd.DataFrame, **values: object) -> pd.Series:
@@ -34,7 +34,7 @@ def frozen(data: str, name: str, order: str = "shuffled") -> pd.Series:
 
 def last_rise(data: str) -> float:
     """The rise of the models' mean validation accuracy over the last quarter of the steps, in points."""
-    rows = runs.result("trained", "curves").query("chosen and data == @data").dropna()
+    rows = runs.result("trained", "curves").query("data == @data").dropna()
     return 100 * rows.groupby("step").validation_accuracy.mean().diff().iloc[-1]
 
 
@@ -106,6 +106,6 @@ def facts() -> dict[str, object]:
         "table_frozen": _table(frozen),
         "table_trained": _table(trained),
         "search": _search(),
-        "barely_mix": f"{((shuffled.start == 'identity') | (shuffled.steps == 40)).sum()} of {len(shuffled)}",
+        "from_identity": f"{(shuffled.start == 'identity').sum()} of {len(shuffled)}",
         "last_rise": " and ".join(f"{number(last_rise(data), 1, True)} on {data}" for data in FULL),
     }

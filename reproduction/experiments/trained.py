@@ -1,9 +1,8 @@
-"""Prox Table 1 with the last two blocks trained. Every model tries the same rates, on the first fold's validation."""
+"""Prox Table 1 with the last two blocks trained. Every model tries the same rates, on one set's validation images."""
 
 from collections.abc import Iterator
-from itertools import chain, product
+from itertools import product
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import torch
@@ -14,8 +13,9 @@ from ._fine_tuning import fine_tuned, states_of
 from ._folds import CONFIGURATIONS, FIXED, PLAIN, SETS, hits, in_parallel, layer_of, paired, parts
 from ._tokens import encoded, kept, listed
 
-BACKBONE_RATES, N_STEPS, N_VALIDATIONS, FOLDS = (1e-4, 4e-4), 60, 4, range(3)
-ORDERS = {"shuffled": {}, "sorted": {"sortedness": 1}}
+BACKBONE_RATES, N_STEPS, N_VALIDATIONS, FOLDS = (1e-4, 4e-4), 24, 4, range(2)
+TUNED_ON = "15-Scene"  # which leaves more room to improve
+ORDERS = {"shuffled": 0, "sorted": 1}
 
 
 @kept
@@ -38,7 +38,7 @@ def _trained(folder: Path, fold: int, configuration: str, rate: float) -> tuple[
         seed=fold,
     )
     states, about = states_of(model, torch.from_numpy(tokens[test])), {"configuration": configuration, "fold": fold}
-    results = [about | {"order": order, "hits": hits(model, states, y[test], **how)} for order, how in ORDERS.items()]
+    results = [about | {"order": order, "hits": hits(model, states, y[test], share)} for order, share in ORDERS.items()]
     features = in_batches(model.features, states, seed=fold)
     distances = class_distances(features, y[test])[["wasserstein", "relative"]].mean().to_dict()
     geometry = about | distances | {"compactness": compactness(features, y[test])}
@@ -46,21 +46,21 @@ def _trained(folder: Path, fold: int, configuration: str, rate: float) -> tuple[
 
 
 def run(images: Path) -> Iterator[tuple[str, pd.DataFrame]]:
-    tables: dict[str, list[Any]] = {"curves": [], "gains": [], "leads": [], "geometry": []}
-    for data, name in SETS.items():
-        encoded(folder := images / name, listed(folder).files)
-        trials = in_parallel(_trained, product([folder], [0], CONFIGURATIONS, BACKBONE_RATES))
-        curves = pd.concat([trial[0] for trial in trials])
-        last = curves[curves.step == N_STEPS].pivot(index="configuration", columns="rate", values="validation_accuracy")
-        rates = last.idxmax(axis=1)
-        tasks = [(folder, fold, name, float(rates[name])) for fold, name in product(FOLDS, CONFIGURATIONS)]
-        _, results, geometry = zip(*in_parallel(_trained, tasks), strict=True)
-        found = {
-            "curves": curves.assign(chosen=curves.rate == curves.configuration.map(rates)),
-            "gains": paired(chain(*results), ["order"], "configuration", PLAIN),
-            "leads": paired(chain(*results), ["order"], "configuration", FIXED),
-            "geometry": pd.DataFrame(geometry),
-        }
-        for title, table in found.items():
-            tables[title].append(table.assign(data=data))
-            yield title, pd.concat(tables[title])
+    folders = {data: images / name for data, name in SETS.items()}
+    for folder in folders.values():
+        encoded(folder, listed(folder).files)  # once, before the workers ask for it
+    trials = in_parallel(_trained, product([folders[TUNED_ON]], [0], CONFIGURATIONS, BACKBONE_RATES))
+    tried = pd.concat([trial[0] for trial in trials]).dropna()
+    yield "trials", tried
+    last = tried[tried.step == N_STEPS].pivot(index="configuration", columns="rate", values="validation_accuracy")
+    rates, keys = last.idxmax(axis=1), list(product(FOLDS, folders, CONFIGURATIONS))
+    found = in_parallel(_trained, [(folders[data], fold, name, float(rates[name])) for fold, data, name in keys])
+    curves, results, geometry = [], [], []
+    for (_, data, _), (curve, tested, shape) in zip(keys, found, strict=True):
+        curves.append(curve.assign(data=data))
+        results += [row | {"data": data} for row in tested]
+        geometry.append(shape | {"data": data})
+    yield "curves", pd.concat(curves)
+    yield "gains", paired(results, ["data", "order"], "configuration", PLAIN)
+    yield "leads", paired(results, ["data", "order"], "configuration", FIXED)
+    yield "geometry", pd.DataFrame(geometry)
