@@ -99,6 +99,7 @@ def test_a_failed_or_interrupted_rerun_keeps_the_last_result(tmp_path):
     assert "typo.npz" in clsgeo(*command, tmp_path / "typo.npz")
     assert "from an earlier run" in (out / "index.html").read_text()
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C, as its children would
     arguments = [sys.executable, "-m", "clsgeo", *command, str(tmp_path / "s.npz"), "-p", "seed", "1"]
     environment = os.environ | {"CLSGEO_PROGRESS": "1"}
     with subprocess.Popen(arguments, env=environment, stderr=subprocess.PIPE, start_new_session=True) as process:
