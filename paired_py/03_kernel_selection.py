@@ -284,8 +284,10 @@ run.figure("seeds", figure, "The best SNR, and the MMD² reported with it, under
 #
 # - The bootstrap gives the covariance $Q$ of the MMD² at several bandwidths, and the best mixture maximises Eq. 16.
 # - The SNR can be steady while the MMD² at its maximum is not. How far it can jump depends on how wide the grid of
-#   bandwidths is, and that spacing is our choice.
+#   bandwidths is. The paper's author's code has only three, which [jump far
+#   less](../docs/reproduction.md#the-tuned-kernel).
 # - Two tuned values come from two different kernels, so comparing them is like comparing lengths in different units.
+#   Their SNRs have no units, and can be compared.
 #
 # [The next chapter](04_separability.ipynb) therefore shows the tuned value beside one kernel that all pairs share.
 

@@ -289,8 +289,8 @@ run.figure("dendrogram", plots.dendrogram(trees, list(states), palette), "Classe
 # ## Recap
 #
 # - $D_t$ is a table of MMD² between classes at each layer. Read it against the noise floor, and with its intervals.
-# - Compare cells under the shared Gaussian or the cosine. A jump in a tuned trajectory is evidence about the model only
-#   if one of those shows it too.
+# - Compare cells under the shared Gaussian or the cosine, or tuned cells by their `snr`. A jump in a tuned MMD² is
+#   evidence about the model only if one of those shows it too.
 # - On photographs, distances grow with depth and related classes stay close. [Our full-scale
 #   runs](../docs/reproduction.md#groups), with 600 images of each of eleven animals, agree.
 #

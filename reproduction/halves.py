@@ -66,10 +66,6 @@ def _first_layers(tuning: str) -> pd.Series:
     return rows.layer.where(rows.auc >= RECOVERS, 13).groupby([rows.split, rows.half]).min()
 
 
-def _layers(first: pd.Series) -> str:
-    return " to ".join(str(layer) if layer <= 12 else "never" for layer in sorted({first.min(), first.max()}))
-
-
 def _recovers(tuning: str, value: str = "mmd2") -> bool:
     return all(late(tuning, value, coarse).mean() >= RECOVERS for coarse in (False, True))
 
@@ -84,7 +80,7 @@ def claims() -> Iterator[Claim]:
     cosine, mixture = _first_layers("cosine"), min(map(_first_layers, grids), key=pd.Series.mean)
     passes = cosine.min() >= 12, (mixture < cosine).all()
     says = "The mixture parts the groups early, and the cosine only at the end."
-    ours = f"AUC reaches {RECOVERS} at layer {_layers(cosine)} by cosine, {_layers(mixture)} by the mixture"
+    ours = f"the cosine's AUC reaches {RECOVERS} at layer {cosine.min()} to {cosine.max()}"
     yield Claim("KME 5", says, ours, verdict(all(passes), any(passes)), NEAR, "groups")
 
 
@@ -100,4 +96,5 @@ def facts() -> dict[str, object]:
         for tuning in cells().tuning.unique()
     ]
     header = ["tuning", "MMD² jumps", "SNR jumps", "growth", "late AUC by MMD²", "by SNR", "coarse groups, by each"]
-    return {"halves": markdown(header, rows)}
+    earlier = [f"{(_first_layers(grid) < _first_layers('cosine')).sum()} with {grid}" for grid in (PAPER, AUTHOR)]
+    return {"halves": markdown(header, rows), "earlier": " and ".join(earlier)}

@@ -90,9 +90,11 @@ def facts() -> dict[str, object]:
         [
             model * (kernel == KERNELS[0]),
             in_words(kernel),
-            spread(_growth_by_seed(model, kernel), 2),
-            *(spread(values, 2) for values in _late(model, kernel)),
-            spread(_late(model, kernel, 12)[0], 2),
+            number(_growth_by_seed(model, kernel).mean()),
+            *(
+                spread(values, 2) if "mixture" in kernel else number(values.mean())  # no seed moves an untuned kernel
+                for values in [*_late(model, kernel), _late(model, kernel, 12)[0]]
+            ),
         ]
         for model, kernels in {VIT: [MIXTURE, ASCENT, *KERNELS[1:]], DINO: KERNELS}.items()
         for kernel in kernels

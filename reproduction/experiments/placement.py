@@ -51,7 +51,7 @@ def last_states(tokens: Tensor, t: int, wanted: Sequence[Places]) -> dict[Places
     """From the tokens after block t, each placement's last state before any layer there. Common starts run once."""
     if t == backbone().depth:
         return dict.fromkeys(wanted, backbone().norm(tokens[:, 0]))
-    found = {}
+    found: dict[Places, Tensor] = {}
     for mixes in (False, True):
         if part := [places for places in wanted if (t in places) == mixes]:
             x = tokens.clone()

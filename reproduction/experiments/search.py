@@ -3,7 +3,7 @@
 Each method's setting is chosen on a fold's validation images, and only that one is tried on its test images.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain, product
 from pathlib import Path
@@ -46,15 +46,15 @@ def _searched(folder: Path, fold: int, labels: int, noise: float) -> list[dict]:
     given = (y[rows] + wrong * rng.integers(1, n_classes, len(rows))) % n_classes
     fit = partial(head, z=z[rows], y=given, n_steps=N_STEPS, seed=fold)
 
-    def best(models: list, size: int = 64) -> Callable[[Tensor], Tensor]:
+    def best(models: list, size: int = 64) -> nn.Module:
         return max(models, key=lambda model: hits(model, *validation, size=size).mean())
 
     plain = best([fit(None, learning_rate=rate) for rate in PLAIN_RATES])
-    methods = {
+    methods: dict[str, list] = {
         PLAIN: [plain],
         "the layer": [fit(layer, learning_rate=rate) for layer, rate in product(LAYERS, LAYER_RATES)],
-        "the layer, at test time only": [nn.Sequential(layer, plain) for layer in LAYERS],  # type: ignore[arg-type]
-        "label propagation": [partial(propagated, plain, *setting) for setting in PROPAGATIONS],  # type: ignore[arg-type]
+        "the layer, at test time only": [nn.Sequential(layer, plain) for layer in LAYERS],
+        "label propagation": [partial(propagated, plain, *setting) for setting in PROPAGATIONS],
     }
     about = {"fold": fold, "labels": labels, "noise": noise}
     return [
