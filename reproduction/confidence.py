@@ -3,7 +3,7 @@
 import pandas as pd
 
 from . import runs
-from .claims import markdown, number, spread
+from .claims import Estimate, markdown, number, spread
 
 SEEDS = {seed: f"imagewoof-seed{seed}" for seed in range(3)}
 KERNELS = ("cosine", "mixture")
@@ -33,11 +33,12 @@ def facts() -> dict[str, object]:
     right, wrong = (
         [rule for part in weak for rule in _backs(part[part.correct == side]).values()] for side in (True, False)
     )
-    auroc = runs.stacked(SEEDS, "seed", "05", "auroc").groupby(["task", "reading", "signal"]).auroc
+    auroc = runs.stacked(SEEDS, "seed", "05", "auroc").groupby(["task", "reading", "signal"])
+    auroc = auroc[["auroc", "low", "high"]].mean()
     tasks = {"errors": "margin", "unknown classes": "level", "corrupted images": "level"}
     signals = ["softmax", "cosine", "mixture", "mixture + residual", "nearest neighbours"]
     contest = [
-        [f"{task}, by the {reading}", *(spread(auroc.get_group((task, reading, s)), 2) for s in signals)]
+        [f"{task}, by the {reading}", *(Estimate(*auroc.loc[task, reading, s]).text(2) for s in signals)]
         for task, reading in tasks.items()
     ]
     curves = runs.table(SEEDS[0], "05", "common_curve").groupby("kernel")

@@ -13,7 +13,7 @@ from ._fine_tuning import fine_tuned, states_of
 from ._folds import CONFIGURATIONS, FIXED, PLAIN, SETS, hits, in_parallel, layer_of, paired, parts
 from ._tokens import encoded, kept, listed
 
-BACKBONE_RATES, N_STEPS, N_VALIDATIONS, FOLDS = (1e-4, 4e-4), 24, 4, range(2)
+BACKBONE_RATES, N_STEPS, N_VALIDATIONS, FOLDS = (1e-4, 4e-4), 36, 4, range(2)
 TUNED_ON = "15-Scene"  # which leaves more room to improve
 ORDERS = {"shuffled": 0, "sorted": 1}
 
