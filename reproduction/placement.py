@@ -25,7 +25,8 @@ def claims() -> Iterator[Claim]:
     found = verdict(
         not far and last.low > 0 > tenth.high, False, far or last.high >= (TABLE_2["12"] - TABLE_2["none"]) / 2
     )
-    says, setting = "The last block is the best place, 2.4 points above none.", "fair: 20 classes, two blocks trained"
+    says = "The last block is the best place, 2.4 points above none."
+    setting = "fair: 20 classes; two blocks trained for 8 steps"
     yield Claim("Prox 6", says, last.text(sign=True), found, setting, "placement")
 
     leads = [gain(result("frozen", name, "12")) for name in SETS]
@@ -36,5 +37,5 @@ def claims() -> Iterator[Claim]:
 
 def facts() -> dict[str, object]:
     return {
-        "placed": " and ".join(number(result(table, "none").accuracy, 1) for table in ("frozen", "trained")),
+        "placed": " and ".join(f"{number(result(name, 'none').accuracy, 1)}% {name}" for name in ("frozen", "trained")),
     }
