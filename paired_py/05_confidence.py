@@ -304,6 +304,8 @@ if queries:
 #   averaged (Eq. 21).
 # - Every layer counts equally, although the early ones know little about the class.
 # - A few chosen examples cannot show that a signal works. Count, and compare with softmax.
+# - In [our full-scale runs](../docs/reproduction.md#confidence) the scores back most weak, right predictions among
+#   mixed animals, and only about half among dog breeds.
 #
 # [The next chapter](05b_confidence_on_trial.ipynb) does so for other jobs, and finds one at which the scores are good.
 

@@ -362,7 +362,7 @@ coverage.groupby("calibrated_on")[["coverage", "set_size"]].agg(["mean", "std"])
 # ## Recap
 #
 # - **To spot errors, start with the softmax gap.** It is free, and no score beat it in [our full-scale
-#   runs](../docs/reproduction.md#confidence).
+#   runs on dog breeds](../docs/reproduction.md#among-dogs).
 # - **To notice that images have changed, try the level of the score.** Blur and noise move the early layers, which
 #   softmax never sees. [Part III](shift.ipynb) turns this into a test.
 # - **To spot strangers or to classify, do not use Eq. 19 as it stands.** Its PCA discards evidence, and its classes are

@@ -246,14 +246,14 @@ run.figure("batch_size", curves(by_size, "batch_size", "test batch size"), capti
 # control needs 16 images before it has a neighbour to average with.)
 
 # %% tags=["worked-example"]
-run.from_record(
-    "gains", "The gain over the plain ViT on samples of the paper's four data sets, frozen, with five seeds."
-)
+run.from_record("sortedness", "The gain on all of Flowers and 15-Scene, frozen, with 95% intervals over images.")
 
 # %% [markdown] tags=["worked-example"]
-# One small test set could mislead, so above are [our larger runs](../docs/reproduction.md#accuracy). On all four data
-# sets the layers gain 1 to 4 points on sorted batches, and nothing on shuffled ones. Sorted test batches would be one
-# possible explanation of the paper's gains; we do not know how it formed its batches.
+# One small test set could mislead, so above are [our full-size runs](../docs/reproduction.md#frozen), where we also
+# tuned the layer. Each panel runs from shuffled test batches to fully sorted ones. Tuned for shuffled batches (left),
+# the layer gains nothing on them. Tuned for sorted ones (right), it reaches the paper's gains, but only when nearly
+# every image is in order. So sorted test batches are one possible explanation of those gains; we do not know how the
+# paper formed its batches. (The fall in the first panel comes from one fold of five.)
 
 # %% [markdown]
 # ## Half the steps?

@@ -176,16 +176,18 @@ if not long_enough:
 # `checkpoint_dir`, so that an interrupted run resumes. `ProximalViT.load` opens the models left there.
 
 # %% tags=["worked-example"]
-run.from_record("learning-curves", "Every weight trained for 48 steps at 80 pixels, with three seeds.")
+run.from_record("learning-curves", "The last two blocks, trained at 224 pixels on Flowers and 15-Scene.")
 
 # %% [markdown] tags=["worked-example"]
 # ## What longer training did
 #
-# Above are [our longest runs](../docs/reproduction.md#end-to-end), which took an hour and a half. All three models
-# learn, and their validation accuracies end within each other's spread. The test images are not drawn. On those, in
-# shuffled batches, the layers were level with the plain ViT on Flowers, and 3 to 4 points below it on 15-Scene. Sorted
-# batches still favoured them on Flowers. These runs are still far smaller than the paper's, and the heads behind the
-# layers learned at a higher rate than the plain ViT's. They cannot show what long training at 224 pixels would do.
+# Above, [the last two blocks learn](../docs/reproduction.md#two-blocks-trained) for one pass over the training images,
+# with equal tuning for all three models. The heads had been trained already, so the loss starts low. On test images in
+# shuffled batches, both layers ended within a quarter of a point of the plain ViT. Sorted batches still favoured them.
+#
+# We also trained [every weight at 80 pixels](../docs/reproduction.md#end-to-end), with less even tuning. The layers
+# were then level with the plain ViT on Flowers, and 3 to 4 points below it on 15-Scene. Neither run can show what long
+# training of every block at 224 pixels would do.
 #
 # ## Recap
 #

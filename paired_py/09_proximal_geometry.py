@@ -228,8 +228,8 @@ for order in ("shuffled", "sorted"):
 #   classes.
 # - The order of the batches shapes the geometry, as it did the accuracy.
 # - All this is about a frozen ViT, where [our larger runs](../docs/reproduction.md#geometry) also find tighter classes.
-#   After brief end-to-end training they found the opposite on shuffled batches: the plain ViT's classes were the most
-#   compact.
+#   With two blocks trained the effect was smaller. With every block briefly trained it was the opposite: on shuffled
+#   batches, the plain ViT's classes were the most compact.
 #
 # [The last chapter of this part](10_proximal_placement.ipynb) moves the layer to other places in the network.
 

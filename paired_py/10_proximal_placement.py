@@ -251,14 +251,13 @@ if not enough:
     say("The paper's placements differ by 3 at most, so we do not rank ours. Their accuracies are in placement.csv.")
 
 # %% tags=["worked-example"]
-run.from_record("placement", "Table 2 for the 100 classes of Mini-ImageNet, at 80 pixels, with frozen blocks.")
+run.from_record("placement", "Table 2 on 20 classes of Mini-ImageNet, at 224 pixels, with 95% intervals.")
 
 # %% [markdown] tags=["worked-example"]
-# Above is the same code on 1,000 test images, from [our record](../docs/reproduction.md#placement). The vertical line
-# is the plain ViT. On sorted batches the last block is the best place, and no set of several layers beats it, as in the
-# paper. But later is not otherwise better: blocks 6 to 10 do worse than block 4. On shuffled batches no placement beats
-# having no layer. But no block was trained, and the plain ViT is at 40% where the paper's is at 96%. So this shows what
-# the layer does to a frozen network, and does not settle the paper's table.
+# Above are 1,000 test images, from [our record](../docs/reproduction.md#placement). The vertical line is the plain ViT,
+# at 97% where the paper's is at 96%, and the crosses are the paper's gains. No placement clearly beats having no layer,
+# and later is not better. Early layers cost nothing, as the mechanism suggests. But we trained two blocks at most, and
+# only briefly: a network that had long adapted to the layer might differ.
 
 # %% [markdown]
 # ## Recap

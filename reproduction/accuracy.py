@@ -10,7 +10,7 @@ from .claims import INCONCLUSIVE, Claim, Estimate, markdown, number, spread, ver
 from .proximal import CONFIGURATIONS, LAYERS, LEARNABLE, PLAIN, TABLE_1
 
 FULL = ["Flowers", "15-Scene"]
-TRAINED = "fair: its data at 224 pixels; two blocks, briefly trained"
+TRAINED = "fair: its data at 224 pixels; two blocks trained for one pass"
 
 
 def row(table: pd.DataFrame, **values: object) -> pd.Series:
@@ -57,7 +57,7 @@ def claims() -> Iterator[Claim]:
     lowest = min(lead.low for lead in leads)
     found = verdict(lowest > 0, lowest > -0.5, all(lead.high >= 0 for lead in leads))
     says, ours = "It matches or beats the fixed layer with half the steps.", min(leads).text(sign=True)
-    yield Claim("Prox 2", says, f"{ours} on the worse set", found, TRAINED, "accuracy")
+    yield Claim("Prox 2", says, f"{ours} against it, on the worse set", found, TRAINED, "accuracy")
     says = "Gains are larger at high resolution."
     yield Claim("Prox 3", says, "no gains to compare", INCONCLUSIVE, "far: CIFAR-10 only frozen", "smaller-runs")
 
@@ -102,10 +102,13 @@ def _search() -> str:
 def facts() -> dict[str, object]:
     chosen = runs.result("frozen", "settings").query("configuration != @PLAIN")
     shuffled = chosen[chosen.tuned_for == "shuffled"]
+    noisy = {"data": "Flowers", "labels": 10, "noise": 0.3, "batch_size": 64, "method": "the layer"}
     return {
         "table_frozen": _table(frozen),
         "table_trained": _table(trained),
         "search": _search(),
+        "noisy_spread": number(row(found_gains(), **noisy).fold_sd, 1),
         "from_identity": f"{(shuffled.start == 'identity').sum()} of {len(shuffled)}",
         "last_rise": " and ".join(f"{number(last_rise(data), 1, True)} on {data}" for data in FULL),
+        "n_tested": " and ".join(f"{trained(data, PLAIN).n:,}" for data in FULL),
     }

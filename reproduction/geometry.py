@@ -8,7 +8,7 @@ import pandas as pd
 
 from . import proximal, runs
 from .accuracy import FULL, TRAINED
-from .claims import Claim, Estimate, clearly_positive, markdown, spread, verdict
+from .claims import Claim, Estimate, clearly_positive, markdown, number, verdict
 from .proximal import CONFIGURATIONS, LAYERS, LEARNABLE, PLAIN
 
 FROZEN, TWO, ALL = SETTINGS = ["frozen", "two blocks trained", "every block trained, at 80 pixels"]
@@ -51,9 +51,8 @@ def claims() -> Iterator[Claim]:
 
     in_order = all(values(TWO, data, "wasserstein").mean()[CONFIGURATIONS].is_monotonic_increasing for data in FULL)
     found = verdict(in_order, _rises(TWO, "relative") or _rises(FROZEN, "relative"))
-    yield Claim(
-        "Prox 5", "Wasserstein distances between classes grow.", _headline("wasserstein"), found, TRAINED, "geometry"
-    )
+    ours = f"{_headline('wasserstein')}; they grow only relative to the spread"
+    yield Claim("Prox 5", "Wasserstein distances between classes grow.", ours, found, TRAINED, "geometry")
 
 
 def facts() -> dict[str, object]:
@@ -61,10 +60,11 @@ def facts() -> dict[str, object]:
         [
             setting * (data == FULL[0]),
             data,
-            *(", ".join(spread(ratios(setting, data, measure)[name], 2) for name in LAYERS) for measure in MEASURES),
+            *(", ".join(map(number, ratios(setting, data, measure).mean())) for measure in MEASURES),
+            number(max(ratios(setting, data, measure).std().max() for measure in MEASURES), 3),
         ]
         for setting, data in sorted(
             [*product(SETTINGS, FULL), (FROZEN, "Mini-ImageNet")], key=lambda key: SETTINGS.index(key[0])
         )
     ]
-    return {"geometry": markdown(["backbone", "data", *MEASURES.values()], rows)}
+    return {"geometry": markdown(["backbone", "data", *MEASURES.values(), "largest s.d."], rows)}

@@ -81,7 +81,7 @@ def _learning_curves() -> Figure:
     figure, axes = plots.panels(4, columns=2, size=(4.4, 2.5))
     curves = runs.result("trained", "curves").groupby("data", sort=False)
     for pair, (data, rows) in zip(axes.reshape(2, 2), curves, strict=True):
-        sns.lineplot(rows, x="step", y="loss", ax=pair[0], **_BY_CONFIGURATION)
+        sns.lineplot(rows, x="step", y="loss", hue="configuration", errorbar=("pi", 100), ax=pair[0])
         sns.lineplot(rows, x="step", y=100 * rows.validation_accuracy, marker="o", ax=pair[1], **_BY_CONFIGURATION)
         pair[0].set(title=data, ylabel="training loss")
         pair[1].set(title=data, ylabel="validation accuracy, %")

@@ -7,11 +7,12 @@ import pandas as pd
 from scipy.stats import fisher_exact
 
 from . import runs
-from .claims import Claim, Estimate, markdown, verdict
+from .claims import INCONCLUSIVE, Claim, Estimate, markdown, number, verdict
 
 RULES = list(product(("paper", "code"), ("cosine", "mixture"), ("eq_20", "eq_21")))
 READINGS = {"paper": "as stated", "code": "as coded"}
 FEWEST_WEAK, FEWEST_TIES, RELIABLE = 100, 30, 90
+HOUNDS = 166, 167  # the outputs for the Walker hound and the English foxhound
 Rule = tuple[str, str, str]
 
 
@@ -47,15 +48,12 @@ def _percent(counts: tuple[int, int]) -> str:
 
 
 def claims() -> Iterator[Claim]:
-    setting = "near: its model and softmax; 100 references"
+    setting = "fair: its model and softmax, but most rivals differ in the source of their images"
     passes = pd.Series({rule: _supports(rule) for rule in RULES})
-    best = max((backed(rule, "correct") for rule in RULES), key=lambda counts: counts[0])
-    found = (
-        verdict(False, False, True)
-        if best[1] < FEWEST_WEAK
-        else verdict(passes.groupby(level=0).all().any(), passes.any())
-    )
-    ours = f"the best rule backs {_percent(best)} of {best[1]}"
+    enough = backed(RULES[0], "correct")[1] >= FEWEST_WEAK
+    found = verdict(passes.groupby(level=0).all().any(), passes.any()) if enough else INCONCLUSIVE
+    best = max(backed(rule, "correct and one_source") for rule in RULES)
+    ours = f"within one source, the best rule backs {_percent(best)} of {best[1]}"
     yield Claim("KME 7", "The scores back weak, right predictions.", ours, found, setting, "confidence")
 
     best = max(map(_picks, RULES))
@@ -109,6 +107,7 @@ def facts() -> dict[str, object]:
         "both, within one source",
     ]
     pairs = runs.result("near_ties", "pairs")
+    apart = runs.result("near_ties", "sources").query("layer == 6").set_index(["class_a", "class_b"]).mmd2
     return {
         "runner_up": markdown([*header, "picks the truth in a tie"], runner_up),
         "mixed": markdown(
@@ -123,6 +122,11 @@ def facts() -> dict[str, object]:
         ),
         "n_right": pairs.n[pairs.correct].sum(),
         "n_wrong": pairs.n[~pairs.correct].sum(),
+        "n_hounds": pairs.n[pairs[["first", "second"]].isin(HOUNDS).all(axis=1)].sum(),
+        "n_alike_right": backed(RULES[0], "correct and one_source")[1],
+        "n_alike_wrong": backed(RULES[0], "not correct and one_source")[1],
+        "retrievers_apart": number(apart["retriever", "Imagewoof's retriever"]),
+        "hounds_apart": number(apart["Walker hound", "Imagewoof's foxhound"]),
         "n_ties": _picks(RULES[0])[1],
         "n_weak": f"{backed(RULES[0], 'correct', 500, 'any animal')[1]:,}",
         "n_weak_refitted": backed(RULES[-1], "correct", 500, "any animal")[1],

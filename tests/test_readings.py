@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from clsgeo._batch import find_notebooks
+from reproduction import accuracy, runs
 from reproduction import proximal as record
 
 VEHICLES = {"airplane", "ship", "automobile", "truck"}
@@ -207,6 +208,8 @@ def test_08b():
     flowers, scenes = (
         record.gains(record.trained(data), "shuffled").mean().filter(like="Prox") for data in record.TRAINED
     )
+    gains = [accuracy.trained(data, name).gain for data in accuracy.FULL for name in record.LAYERS]
+    c.says("within a quarter of a point of the plain ViT", np.abs(gains).max() < 0.25)
     c.says("level with the plain ViT on Flowers", flowers.abs().max() < 1)
     c.says("3 to 4 points below it on 15-Scene", scenes.between(-4, -3).all())
 
@@ -234,6 +237,9 @@ def test_10():
     c.says("about a third of their spread", paper.change[:8].mean() == pytest.approx(1 / 3, abs=0.04))
     c.says("they change by three quarters", paper.change[12] == pytest.approx(0.75, abs=0.04))
     c.says("keeps *more* on the spot", paper.spread_kept[12] > paper.spread_kept[:8].max())
+    gains = pd.concat(runs.result("placement", name) for name in ("frozen", "trained")).query("against == 'none'")
+    c.says("No placement clearly beats having no layer", (gains.gain <= 1.96 * gains.error).all())
+    c.says("at 97% where", gains.query("after == 'none'").accuracy.round().eq(97).all())
 
 
 def test_classifier():
