@@ -183,7 +183,7 @@ run.from_record("learning-curves", "The last two blocks, trained at 224 pixels o
 #
 # Above, [the last two blocks learn](../docs/reproduction.md#two-blocks-trained) for one pass over the training images,
 # with equal tuning for all three models. The heads had been trained already, so the loss starts low. On test images in
-# shuffled batches, both layers ended within a quarter of a point of the plain ViT. Sorted batches still favoured them.
+# shuffled batches, both layers ended within half a point of the plain ViT. Sorted batches still favoured them.
 #
 # We also trained [every weight at 80 pixels](../docs/reproduction.md#end-to-end), with less even tuning. The layers
 # were then level with the plain ViT on Flowers, and 3 to 4 points below it on 15-Scene. Neither run can show what long

@@ -209,7 +209,7 @@ def test_08b():
         record.gains(record.trained(data), "shuffled").mean().filter(like="Prox") for data in record.TRAINED
     )
     gains = [accuracy.trained(data, name).gain for data in accuracy.FULL for name in record.LAYERS]
-    c.says("within a quarter of a point of the plain ViT", np.abs(gains).max() < 0.25)
+    c.says("within half a point of the plain ViT", np.abs(gains).max() < 0.5)
     c.says("level with the plain ViT on Flowers", flowers.abs().max() < 1)
     c.says("3 to 4 points below it on 15-Scene", scenes.between(-4, -3).all())
 

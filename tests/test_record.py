@@ -15,7 +15,7 @@ from sklearn.semi_supervised import LabelSpreading
 from clsgeo.backbones import load_backbone
 from clsgeo.proximal import ProximalLayer, ProximalViT
 from reproduction import claims, confidence, halves, runs, separability, ties
-from reproduction.experiments import _folds, near_ties, placement, search
+from reproduction.experiments import _folds, near_ties, placement, search, trained
 
 
 def test_intervals():
@@ -80,6 +80,13 @@ def test_every_image_is_tested_once_and_never_trained_on_with_it():
     folds = [_folds.parts(images, fold) for fold in range(5)]
     assert all(sorted(np.concatenate(parts)) == list(range(23)) for parts in folds)
     assert sorted(np.concatenate([parts[2] for parts in folds])) == list(range(23))
+
+
+def test_the_images_that_choose_the_fine_tunings_rate_are_never_tested():
+    images = SimpleNamespace(folds=np.arange(23) % 5)
+    folds = runs.result("trained", "geometry").set_index("data").fold[trained.TUNED_ON]
+    assert set(folds) == set(trained.FOLDS[trained.TUNED_ON])
+    assert not set(_folds.parts(images, 0)[1]) & {row for fold in folds for row in _folds.parts(images, fold)[2]}
 
 
 def test_sortedness_runs_from_shuffled_to_sorted_batches():

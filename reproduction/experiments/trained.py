@@ -13,8 +13,9 @@ from ._fine_tuning import fine_tuned, states_of
 from ._folds import CONFIGURATIONS, FIXED, PLAIN, SETS, hits, in_parallel, layer_of, paired, parts
 from ._tokens import encoded, kept, listed
 
-BACKBONE_RATES, N_STEPS, N_VALIDATIONS, FOLDS = (1e-4, 4e-4), 36, 4, range(2)
+BACKBONE_RATES, N_STEPS, N_VALIDATIONS = (1e-4, 4e-4), 36, 4
 TUNED_ON = "15-Scene"  # which leaves more room to improve
+FOLDS = {"Flowers": (0, 1), "15-Scene": (0, 2)}  # the rates are chosen on 15-Scene's fold 1, so that is never tested
 ORDERS = {"shuffled": 0, "sorted": 1}
 
 
@@ -53,7 +54,8 @@ def run(images: Path) -> Iterator[tuple[str, pd.DataFrame]]:
     tried = pd.concat([trial[0] for trial in trials]).dropna()
     yield "trials", tried
     last = tried[tried.step == N_STEPS].pivot(index="configuration", columns="rate", values="validation_accuracy")
-    rates, keys = last.idxmax(axis=1), list(product(FOLDS, folders, CONFIGURATIONS))
+    rates = last.idxmax(axis=1)
+    keys = [(fold, data, name) for data, name in product(folders, CONFIGURATIONS) for fold in FOLDS[data]]
     found = in_parallel(_trained, [(folders[data], fold, name, float(rates[name])) for fold, data, name in keys])
     curves, results, geometry = [], [], []
     for (_, data, _), (curve, tested, shape) in zip(keys, found, strict=True):
