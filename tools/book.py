@@ -45,7 +45,9 @@ SETTINGS = {
 }
 STYLE = """
 .bd-page-width { max-width: 104rem } .bd-main .bd-content .bd-article-container { max-width: 68rem }
-.equation { text-align: center; margin: 1em 0; overflow-x: auto } .dataframe th, .dataframe td { padding: .2em .8em }
+.equation { text-align: center; margin: 1em 0; overflow-x: auto } .highlight pre { white-space: pre-wrap }
+.bd-content table.dataframe :is(th, td) { padding: .2em .8em; text-align: right }
+@media (min-width: 1200px) and (max-width: 1650px) { .bd-sidebar-secondary { display: none } } /* room for the code */
 div.cell details.hide summary { font-size: .85em } div.cell details.hide summary p { font-weight: normal }
 """
 
