@@ -430,7 +430,7 @@ run.from_record("backbones", "ViT-Base and DeiT-Base on eleven animals. Each dot
 # two layers arrange the same photographs alike, and near 0 when their arrangements are unrelated.
 
 # %% tags=["hide-input"]
-# Every gap in every model, and the agreement between each two
+# Every gap in every model
 kernels, depths, parts = list(dict.fromkeys([*kernels[:1], "rbf_shared", *kernels])), [0.25, 0.5, 0.75, 1.0], []
 for name, states in studied.items():
     for kernel in kernels:
@@ -442,6 +442,8 @@ table = pd.concat(parts, ignore_index=True)
 run.table("separability", table, main=True)
 
 
+# %% tags=["hide-input"]
+# The agreement between each two models
 def at_depth(name, share, kernel="rbf_shared"):
     rows = table[(table.model == name) & (table.kernel == kernel)]
     return rows[rows.layer == max(1, round(share * rows.layer.max()))].reset_index(drop=True)

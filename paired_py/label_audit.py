@@ -55,7 +55,9 @@ run = Run.start("label_audit", globals())
 all_states = run.states(least=2, split="all", check=within_limits)
 
 
-def misfile(truth, share):  # move this share of the labels, each to another class at random
+# %% tags=["setup", "hide-input"]
+# Move a share of the labels, each to another class at random
+def misfile(truth, share):
     rng, n_classes = np.random.default_rng(seed), truth.max() + 1
     moved = rng.permutation(len(truth))[: round(share * len(truth))]
     labels = truth.copy()
