@@ -526,8 +526,8 @@ run.from_record(
 
 # %% [markdown] tags=["worked-example"]
 # The solid line at zero is the plain ViT, and the dotted line is the gain that the paper reports. With shuffled or
-# single batches, the layers gain or lose about a point on three collections. (On CIFAR-10 the paper's own gain is that
-# small too.) On the scenes they lose up to three points, a loss that shrinks when we train for longer.
+# single batches, the layers stay within a point of the plain ViT, and every interval crosses zero. On three collections
+# the intervals also end well below the paper's gain. On CIFAR-10 its gain is so small that we could not have seen it.
 #
 # Now sort the same photographs, and give them to the same trained models. A large gain appears on all four, just as in
 # our lesson.

@@ -229,7 +229,7 @@ if verdict == "Right.":
 #
 # The figure follows them on 15-Scene, a collection of fifteen kinds of place, in shuffled batches. Each line averages
 # three runs on different parts of the collection, and its band reaches from the lowest to the highest. An **epoch** is
-# one pass through the training photographs.
+# one pass through the training photographs. These runs have five, and we repeated them with ten.
 
 # %% tags=["worked-example", "hide-input"]
 # Show the long runs, epoch by epoch
@@ -240,8 +240,8 @@ run.from_record(
 # %% [markdown] tags=["worked-example"]
 # Start with the loss. It falls for all three, but the plain ViT is ahead at every epoch. That fits what we saw above: a
 # photograph's lesson is shared out among its donors, and the head must read it through a blend that changes with every
-# batch. The accuracy tells the same story. The layers start behind and close in, and when we trained for twice as long
-# they drew about level.
+# batch. The accuracy tells the same story. The layers start behind and close in, and with ten epochs they drew about
+# level.
 #
 # The last two measures are those of [What does mixing do to the clouds?](09_proximal_geometry.ipynb) With a layer the
 # classes are more compact, and the distances between them shorter. But that is so from the first epoch, as it was with
@@ -262,7 +262,7 @@ run.from_record("companions", "The trained models' answers, as the rest of the b
 #
 # The right panel compares the layer with the plain ViT, which is the line at zero. The more classmates a batch holds,
 # the more mistakes the layer removes. A random batch, at the left end of each line, holds only enough to bring it
-# about level on three collections. On the scenes it starts below zero, so there the layer adds mistakes.
+# about level. (These are the models that had ten epochs.)
 #
 # So the answer is no. The blocks learn to put up with the layer, but we saw no sign that they learn to profit from it.
 

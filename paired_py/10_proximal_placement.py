@@ -123,6 +123,29 @@ for t in (early, middle, max(1, depth - 2), depth):
 # average, but about a tenth shorter: the layer's penalty holds the weights down, and in the opening picture they add
 # up to about 0.9. An early layer does not let the photographs compare notes: it rubs their notes out.
 #
+# A blend can help only if it is made of the right photographs. So for each place, let us ask how much of all that is
+# borrowed comes from *classmates*, the other photographs of the borrower's own class. We leave out what a photograph
+# keeps of itself. A layer that chose its donors blindly would still hit some classmates, so we work that share out too.
+
+
+# %%
+def from_classmates(weights):
+    borrowed = weights.clone().fill_diagonal_(0)  # column j holds what photograph j takes from the others
+    same_class = torch.tensor(labels[:, None] == labels[None, :])
+    return (borrowed[same_class].sum() / borrowed.sum()).item()
+
+
+blind = torch.ones(len(labels), len(labels))
+print(f"blindly:  {from_classmates(blind):.0%} comes from classmates")
+for t in (early, middle, max(1, depth - 2), depth):
+    weights = layer.coefficients(plain[t][:, 0])
+    print(f"block {t:2}: {from_classmates(weights):.0%} comes from classmates")
+
+# %% [markdown] tags=["worked-example"]
+# The opening picture was typical. After block 2 the layer chooses no better than blindly, and only at the very end does
+# it borrow mostly from classmates.
+
+# %% [markdown]
 # ## The later blocks read the photograph again
 #
 # That sounds fatal. To see whether it is, we put the layer in after one block, and let the remaining blocks run. The
@@ -237,8 +260,8 @@ run.from_record("placement", "Each placement's gain over the plain ViT on Mini-I
 
 # %% [markdown] tags=["worked-example"]
 # Start with the shuffled batches, on the left, where a mark to the right of zero would be a gain. The early layers sit
-# near zero, as we predicted. Block 6 just clears it, but among ten tries one often will by luck. Block 12 gains
-# nothing. We did not foresee that block 10 would do harm, or that many layers together would do so much.
+# near zero, as we predicted, and so does block 12. We did not predict that block 10 would do harm, although it left the
+# largest mark in our small trial above. Training has not mended that, and many layers together do more harm still.
 #
 # Now look at the sorted batches, on the right. The early layers have not moved: the labels are there to be taken, but
 # whatever an early layer takes is lost on the way. Every large gain has a layer after block 12.

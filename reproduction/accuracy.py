@@ -21,6 +21,12 @@ def overall(name: str, order: str = "shuffled", base: str = PLAIN, longest: bool
     return Estimate.over(accuracy[name] - accuracy[base])
 
 
+def _over_sets(name: str) -> Estimate:
+    """The same on shuffled batches, with the cautious interval that counts each set only once."""
+    accuracy = by_fold("shuffled").groupby("data").mean()
+    return Estimate.over(accuracy[name] - accuracy[PLAIN])
+
+
 def _gains(longest: bool) -> str:
     sets = trained_sets()
     rows = [tested(data, name, longest=longest) for data, name in product(sets, LAYERS)]
@@ -48,16 +54,12 @@ def _resolution(longest: bool) -> str:
     return verdict(all(larger), any(larger))
 
 
-def _both(name: str, base: str = PLAIN) -> str:
-    usual, longest = (overall(name, base=base, longest=longest).text(2, sign=True) for longest in (False, True))
-    return f"{usual}; with the longer runs {longest}"
-
-
 def claims() -> Iterator[Claim]:
-    ours = f"fixed {_both(FIXED)}. Learnable {_both(LEARNABLE)}"
+    ours = ", ".join(f"{SHORT[name]} {overall(name).text(sign=True)}" for name in LAYERS)
     yield Claim("Prox 1", "The layers gain 0.4 to 2.4 points.", ours, steady(_gains), *WHERE)
     says = "The learnable layer matches the fixed one with half the steps."
-    yield Claim("Prox 2", says, f"its lead is {_both(LEARNABLE, FIXED)}", steady(_matches), *WHERE)
+    ours = f"its lead is {overall(LEARNABLE, base=FIXED).text(2, sign=True)}"
+    yield Claim("Prox 2", says, ours, steady(_matches), *WHERE)
     ours = "see each set's gain" if _any_gain(False) else "no gains to compare"
     yield Claim("Prox 3", "Gains are larger at high resolution.", ours, steady(_resolution), *WHERE)
 
@@ -67,6 +69,7 @@ def summaries() -> dict[str, pd.DataFrame]:
     rows = [("all trained", *pair, order, *overall(pair[0], order, pair[1])) for pair, order in product(pairs, ORDERS)]
     for name, base in pairs:
         rows.append(("all trained, longest runs", name, base, "shuffled", *overall(name, base=base, longest=True)))
+    rows += [("all trained, each set once", name, PLAIN, "shuffled", *_over_sets(name)) for name in LAYERS]
     for data, name, order in product(TABLE_1, LAYERS, ORDERS):
         rows.append((data, name, PLAIN, order, *gain(tested(data, name, order))))
     return {"prox-gains": pd.DataFrame(rows, columns=["data", "model", "against", "order", "gain", "low", "high"])}
@@ -76,9 +79,11 @@ def _table() -> str:
     rows = []
     for data, name in product(TABLE_1, LAYERS):
         plain = [data, number(tested(data, PLAIN).accuracy, 1)] if name == FIXED else ["", ""]
-        gains = [gain(tested(data, name, order)).text(sign=True) for order in ("shuffled", "sorted")]
+        shuffled, in_order = tested(data, name), tested(data, name, "sorted")
+        gains = gain(shuffled).text(sign=True), number(shuffled.fold_sd, 1), gain(in_order).text(sign=True)
         rows.append([*plain, SHORT[name], *gains, number(papers_gain(data, name), 1, True)])
-    return markdown(["data", "plain ViT, %", "layer", "gain, shuffled", "gain, sorted", "the paper's gain"], rows)
+    header = ["gain, shuffled", "its s.d. over folds", "gain, sorted", "the paper's gain"]
+    return markdown(["data", "plain ViT, %", "layer", *header], rows)
 
 
 def facts() -> dict[str, object]:
@@ -88,6 +93,8 @@ def facts() -> dict[str, object]:
     ]
     sorted_gains = [tested(data, name, "sorted").gain for data, name in product(TABLE_1, LAYERS)]
     means = {f"{order}_{SHORT[name]}": overall(name, order) for name, order in product(LAYERS, ORDERS)}
+    means |= {f"longest_{SHORT[name]}": overall(name, longest=True) for name in LAYERS}
+    means |= {f"over_sets_{SHORT[name]}": _over_sets(name) for name in LAYERS}
     return {
         "table_1": _table(),
         "table_1_folds": markdown(["data", "model", *ORDERS], folds),

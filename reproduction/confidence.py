@@ -54,12 +54,16 @@ def _smaller(name: str) -> str:
     return f"{Estimate(row.percent, row.ci_low, row.ci_high).text(0, unit='%')} of {row.backed:,.0f}"
 
 
+def _among_dogs() -> str:
+    return "{cosine_smaller:.0f} of {backed:.0f}".format(**_margins().loc[DOGS])
+
+
 def claims() -> Iterator[Claim]:
     margins = _margins().loc[[DOGS, ANIMALS]]
     smaller = margins.ci_low > 50
     found = verdict(smaller.all(), smaller.any(), (margins.ci_high >= 50).all())
-    says, ours = "The cosine's margin is the smaller.", f"in {_smaller(ANIMALS)} queries in DeiT"
-    yield Claim("KME 12", says, ours, found, "fair: few queries in ViT-Base", "confidence", "summaries/kme-margins.csv")
+    says, ours = "The cosine's margin is the smaller.", f"in {_smaller(ANIMALS)} in DeiT; {_among_dogs()} in ViT-Base"
+    yield Claim("KME 12", says, ours, found, "far: few references", "confidence", "summaries/kme-margins.csv")
 
 
 def summaries() -> dict[str, pd.DataFrame]:
@@ -91,7 +95,7 @@ def facts() -> dict[str, object]:
     return {
         "margins": markdown(header, margins),
         "margins_deit": _smaller(ANIMALS),
-        "margins_dogs": "{cosine_smaller:.0f} of {backed:.0f}".format(**_margins().loc[DOGS]),
+        "margins_dogs": _among_dogs(),
         **{
             f"dogs_{side}": f"{min(map(sum, rules))} to {max(map(sum, rules))} of the {len(rules[0])}"
             for side, rules in {"right": right, "wrong": wrong}.items()

@@ -7,10 +7,10 @@ import pandas as pd
 
 from . import halves, runs, ties
 from .claims import INCONCLUSIVE, Claim, markdown, number, verdict
-from .studies import AUTHOR, COSINE, FINDS, GRIDS, PAPER, SHARED, SHORT, Study
+from .studies import AUTHOR, COSINE, FINDS, GRIDS, GROWS, PAPER, SHARED, SHORT, Study
 from .ties import DEIT, VIT
 
-SETTING, TABLE, COSTS = "fair: raw states", "summaries/kme-deit.csv", "tables/deit/costs.csv"
+SETTING, TABLE, COSTS = "fair", "summaries/kme-deit.csv", "tables/deit/costs.csv"
 
 
 @cache
@@ -43,28 +43,24 @@ def _seconds() -> pd.Series:
 
 
 def claims() -> Iterator[Claim]:
-    grows, (by_mixture, otherwise) = [study().grows(grid) for grid in GRIDS], study().groups_found()
-    found = verdict(all(grows) and by_mixture, any(grows) and (by_mixture or otherwise))
-    ours = f"at best, growth {_best_growth()} and AUC {study().mean(study().best_grid(), 'late_auc_mmd2')}"
-    yield Claim("KME 6a", "Claims 2 and 3 hold in DeiT.", ours, found, SETTING, "another-backbone", TABLE)
+    where = SETTING, "another-backbone", TABLE
+    grows = [study().grows(grid) for grid in GRIDS]
+    some_seed = any(study().of(grid, "growth").max() >= GROWS for grid in GRIDS)
+    ours, found = f"growth {_best_growth()} at best", verdict(all(grows), any(grows), some_seed)
+    yield Claim("KME 6a", "Claim 2 holds in DeiT.", ours, found, *where)
+    yield Claim("KME 6b", "Claim 3 holds in DeiT.", study().groups_text(), verdict(*study().groups_found()), *where)
 
     ours = f"the cosine's AUC reaches {FINDS} at layer {study().first_layers(COSINE)}"
-    yield Claim(
-        "KME 6b", "Claim 5 holds in DeiT.", ours, study().mixture_is_earlier(), SETTING, "another-backbone", TABLE
-    )
+    yield Claim("KME 6c", "Claim 5 holds in DeiT.", ours, study().mixture_is_earlier(), *where)
 
     ours, found = ties.leads_verdict(DEIT, 250)
-    yield Claim(
-        "KME 6c", "Our extension 9 holds in DeiT.", ours, found, SETTING, "confidence", "summaries/kme-leads.csv"
-    )
+    yield Claim("KME 6d", "Claim 9 holds in DeiT.", f"in {ours}", found, SETTING, "confidence", ties.LEADS)
 
-    ours = f"{_seconds()['a study of the tuned mixture']:.0f} s of one core, at 300 images a class"
-    yield Claim(
-        "KME 10", "A study takes an hour on a GPU.", ours, INCONCLUSIVE, "far: no GPU, other code", "cost", COSTS
-    )
-
+    untimed = INCONCLUSIVE, "far: no GPU", "cost", COSTS
+    ours = f"{_seconds()['a study of the tuned mixture']:.0f} s of one core"
+    yield Claim("KME 10", "A study takes an hour on a GPU.", ours, *untimed)
     ours = f"{_seconds()['one query, as coded']:.1f} s of one core"
-    yield Claim("KME 11", "A query takes 30 to 60 s.", ours, INCONCLUSIVE, "far: no GPU, other code", "cost", COSTS)
+    yield Claim("KME 11", "A query takes 30 to 60 s.", ours, *untimed)
 
 
 def summaries() -> dict[str, pd.DataFrame]:
@@ -79,6 +75,7 @@ def facts() -> dict[str, object]:
         **{f"deit_auc_{name}": study().mean(tuning, "late_auc_mmd2") for name, tuning in SHORT.items()},
         "deit_cosine_first": study().first_layers(COSINE),
         "deit_best_growth": _best_growth(),
+        "deit_rises": study().rises(),
         "deit_snr_auc": study().mean(PAPER, "late_auc_snr"),
         "deit_agreement_early": number(agreement.loc[:10].min()),
         "deit_agreement_last": number(agreement.loc[11:].max()),

@@ -101,6 +101,7 @@ def facts() -> dict[str, object]:
     chosen = runs.result("frozen", "settings").query("configuration != @PLAIN and tuned_for == 'shuffled'")
     frozen = runs.result("frozen", "gains").rename(columns={"tuned_for": "order"})
     noisy = {"data": "Flowers", "labels": 10, "noise": 0.3, "batch_size": 64, "method": "the layer"}
+    in_order = frozen.query("order == 'sorted' and sortedness == 1 and configuration != @PLAIN").gain
     sizes = []
     for run in [*SAMPLES.values(), "flowers-80px", "scene15-80px"]:
         given = json.loads((SUPERSEDED / run / "08" / "run.json").read_bytes())["parameters"]
@@ -108,6 +109,7 @@ def facts() -> dict[str, object]:
         sizes.append([f"[{run}](../reproduction/superseded/{run}/08/accuracy.csv)", *(given[name] for name in names)])
     return {
         "table_frozen": _paired(frozen[frozen.sortedness == (frozen.order == "sorted")]),
+        "frozen_sorted": f"{number(in_order.min(), 1)} to {number(in_order.max(), 1)}",
         "table_trained": _paired(superseded("two-blocks/gains")),
         "search": _search(),
         "noisy_spread": number(row(_found_gains(), **noisy).fold_sd, 1),
@@ -117,5 +119,5 @@ def facts() -> dict[str, object]:
         "earlier_geometry": _geometry(),
         "earlier_placements": _placements(),
         "placed_frozen": number(row(superseded("placement/frozen"), after="none", against="none").accuracy, 1),
-        "sizes": markdown(["run", "training images a class", "test", "batch", "seeds", "steps of the blocks"], sizes),
+        "sizes": markdown(["run", "training images a class", "test", "batch", "seeds", "updates of the blocks"], sizes),
     }

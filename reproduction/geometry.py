@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import product
 
-from .claims import Claim, markdown, spread, verdict
+from .claims import Claim, markdown, number, spread, verdict
 from .prox_paper import CONFIGURATIONS, FIXED, LABELS, LAYERS, LEARNABLE, PLAIN, TABLE_1
 from .training import SETTING, by_fold, ratio, steady
 
@@ -26,7 +26,8 @@ def _farther(longest: bool) -> str:
 
 
 def claims() -> Iterator[Claim]:
-    ours = f"compactness × {ratio('compactness', LEARNABLE).text(2)}"
+    mini = ratio("compactness", LEARNABLE, sets=["Mini-ImageNet"])
+    ours = f"compactness × {ratio('compactness', LEARNABLE).text(2)}, but × {mini.value:.2f} on Mini-ImageNet"
     yield Claim("Prox 4", "Classes get more compact.", ours, steady(_more_compact), *WHERE)
     distance, relative = (ratio(measure, LEARNABLE, sets=DRAWN) for measure in ("wasserstein", "relative"))
     ours = f"distance × {distance.text(2)}, but × {relative.value:.2f} relative to the spread"
@@ -34,13 +35,17 @@ def claims() -> Iterator[Claim]:
 
 
 def facts() -> dict[str, object]:
-    rows = [
-        [data * (name == PLAIN), LABELS[name], *(spread(by_fold(measure, [data])[name], 2) for measure in MEASURES)]
-        for data, name in product(TABLE_1, CONFIGURATIONS)
-    ]
+    rows = []
+    for data, name in product(TABLE_1, CONFIGURATIONS):
+        shuffled = [spread(by_fold(measure, [data])[name], 2) for measure in MEASURES]
+        in_order = [number(by_fold(f"sorted_{measure}", [data])[name].mean()) for measure in MEASURES]
+        rows.append([data * (name == PLAIN), LABELS[name], *shuffled, ", ".join(in_order)])
     return {
-        "geometry": markdown(["data", "model", *MEASURES.values()], rows),
+        "geometry": markdown(["data", "model", *MEASURES.values(), "the three, sorted"], rows),
         "compactness": ratio("compactness", LEARNABLE).text(2),
         "wasserstein": ratio("wasserstein", LEARNABLE, sets=DRAWN).text(2),
+        "sorted_wasserstein": number(ratio("sorted_wasserstein", LEARNABLE, sets=DRAWN).value),
+        "sorted_compactness": number(ratio("sorted_compactness", LEARNABLE, sets=["Mini-ImageNet"]).value),
+        "mini_compactness": number(ratio("compactness", LEARNABLE, sets=["Mini-ImageNet"]).value),
         "relative": ratio("relative", LEARNABLE, sets=DRAWN).text(2),
     }

@@ -11,7 +11,7 @@ from .claims import Claim, Estimate, markdown, verdict
 from .studies import AUTHOR, COSINE, FINDS, GRIDS, SHORT, Study
 
 VALUES = {"mmd2": "MMD²", "snr": "SNR"}
-SETTING, TABLE = "fair: raw states", "summaries/kme-halves.csv"
+SETTING, TABLE = "fair", "summaries/kme-halves.csv"
 
 
 @cache
@@ -43,9 +43,8 @@ def jumps(tuning: str, value: str = "mmd2") -> float:
 
 
 def claims() -> Iterator[Claim]:
-    ours = f"AUC {text(study().best_grid(), 'late_auc_mmd2')} at best"
-    found = verdict(*study().groups_found())
-    yield Claim("KME 3", "Related classes stay close.", ours, found, SETTING, "the-tuned-kernel", TABLE)
+    ours, found = study().groups_text(), verdict(*study().groups_found())
+    yield Claim("KME 3", "Related classes are closer.", ours, found, SETTING, "the-tuned-kernel", TABLE)
 
     says = "The mixture parts the groups early, the cosine only at the end."
     ours = f"the cosine's AUC reaches {FINDS} at layer {study().first_layers(COSINE)}"
@@ -54,7 +53,7 @@ def claims() -> Iterator[Claim]:
 
 def summaries() -> dict[str, pd.DataFrame]:
     summary = study().summary()
-    for row in summary.query("measure != 'first_layer'").itertuples():
+    for row in summary.query("measure not in ['first_layer', 'rise']").itertuples():
         summary.loc[row.Index, ["ci_low", "ci_high"]] = _capped(row.tuning, row.measure)[1:]
     return {"kme-halves": summary}
 
@@ -75,6 +74,8 @@ def facts() -> dict[str, object]:
     return {
         "halves": markdown(header, rows),
         "earlier": " and ".join(earlier),
+        "n_earlier": max((study().of(grid, "first_layer") < cosine).sum() for grid in GRIDS),
+        "rises": study().rises(),
         "growth_author_interval": text(AUTHOR, "growth"),
         "cosine_first": study().first_layers(COSINE),
         **{f"jumps_{name}": f"{jumps(SHORT[name]):.0%}" for name in ("paper", "author", "shared")},

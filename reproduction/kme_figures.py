@@ -55,11 +55,10 @@ def _seeds() -> Figure:
 def _groups() -> Figure:
     figure, axes = plots.panels(4, columns=2, size=(4.5, 2.7), sharey=True)
     parts = separability.recovery().groupby(["model", "grouping"])
+    mixture, *others = map(plots.in_words, separability.KERNELS)
+    orders = dict.fromkeys(["hue_order", "style_order"], (mixture, separability.ASCENT, *others))  # as TUNINGS' colours
     for ax, key in zip(axes, [(m, g) for m in (VIT, DINO) for g in ("groups", "coarse groups")], strict=True):
         style = {"hue": "kernel", "style": "kernel", "markers": True, "errorbar": ("pi", 100), "legend": ax is axes[0]}
-        orders = dict.fromkeys(
-            ["hue_order", "style_order"], (*map(plots.in_words, separability.KERNELS), separability.ASCENT)
-        )
         rows = parts.get_group(key)
         sns.lineplot(rows.assign(kernel=rows.kernel.map(plots.in_words)), x="layer", y="auc", ax=ax, **style, **orders)
         ax.axhline(0.5, color="0.6", linewidth=0.8)

@@ -6,6 +6,7 @@ from string import Template
 from . import (
     accuracy,
     confidence,
+    convergence,
     deit,
     earlier,
     geometry,
@@ -23,18 +24,18 @@ HERE = Path(__file__).parent
 PAGES = {"reproduction.md": "page", "reproduction-appendix.md": "appendix"}
 SECTIONS = ("kme", "kme-appendix", "criteria-kme", "criteria-prox")
 KME_PARTS = separability, halves, ties, confidence, deit, objects
-PROX_PARTS = training, accuracy, order, geometry, placement, earlier
+PROX_PARTS = training, convergence, accuracy, order, geometry, placement, earlier
 
 
 def claims() -> list[Claim]:
     parts = [part for part in (*KME_PARTS, *PROX_PARTS) if hasattr(part, "claims")]
     found = [claim for part in parts for claim in part.claims()]
-    return sorted(found, key=lambda claim: (claim.name.split()[0], int(claim.name.split()[1].rstrip("abc"))))
+    return sorted(found, key=lambda claim: (claim.name.split()[0], int(claim.name.split()[1].rstrip("abcd"))))
 
 
 def _was_changed(claim: Claim) -> bool:
     paper, number = claim.name.split()
-    return f"| {number}† |" in (HERE / f"criteria-{paper.lower()}.md").read_text("utf-8")
+    return f"| {number}†" in (HERE / f"criteria-{paper.lower()}.md").read_text("utf-8")
 
 
 def _row(claim: Claim) -> list[str]:

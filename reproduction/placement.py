@@ -6,44 +6,62 @@ import pandas as pd
 
 from . import runs
 from .claims import Claim, Estimate, gain, markdown, number, row, verdict
-from .prox_paper import SETS_OF_PLACES, SINGLE_PLACES, TABLE_2
-from .training import SETTING, trained_sets
+from .experiments._every_block import N_EPOCHS, SHORT_EPOCHS
+from .prox_paper import LEARNABLE, SETS_OF_PLACES, SINGLE_PLACES, TABLE_2
+from .training import SETTING, steady, tested, trained_sets
 
-WHERE = SETTING, "placement", "summaries/prox-placement.csv"
+DATA, TABLE = "Mini-ImageNet", "summaries/prox-placement.csv"
 
 
-def placed(after: str, order: str = "shuffled", against: str = "none") -> Estimate:
-    return gain(row(runs.result("table_2", "gains"), after=after, against=against, order=order))
+def placed(after: str, order: str = "shuffled", against: str = "none", n_epochs: int = N_EPOCHS) -> Estimate:
+    return gain(row(runs.result("table_2", "gains"), n_epochs=n_epochs, after=after, against=against, order=order))
+
+
+def _last_loss(n_epochs: int = N_EPOCHS) -> pd.Series:
+    return runs.result("table_2", "losses").query("n_epochs == @n_epochs").groupby("after").last_loss.mean()
+
+
+def _last_is_best(longest: bool) -> str:
+    last, is_trained = gain(tested(DATA, LEARNABLE, longest=longest)), DATA in trained_sets()  # on all three folds
+    gains, is_best = is_trained and last.low > 0, placed("12") == max(map(placed, SINGLE_PLACES))
+    return verdict(gains and is_best, gains, not is_trained or last.high >= (TABLE_2["12"] - TABLE_2["none"]) / 2)
+
+
+def _last_gain(order: str = "shuffled", longest: bool = False) -> str:
+    return gain(tested(DATA, LEARNABLE, order, longest)).text(sign=True)
 
 
 def claims() -> Iterator[Claim]:
-    last, is_trained = placed("12"), "Mini-ImageNet" in trained_sets()
-    gains, is_best = is_trained and last.low > 0, last == max(map(placed, SINGLE_PLACES))
-    sixth = verdict(gains and is_best, gains, not is_trained or last.high >= (TABLE_2["12"] - TABLE_2["none"]) / 2)
     says = "The last block is the best place, 2.4 points above none."
-    yield Claim("Prox 6", says, last.text(sign=True), sixth, *WHERE)
+    ours = f"{_last_gain()}; with the longest runs {_last_gain(longest=True)}"
+    yield Claim("Prox 6", says, ours, sixth := steady(_last_is_best), SETTING, "placement", "summaries/prox-gains.csv")
 
-    leads = [placed(name, against="12") for name in SETS_OF_PLACES]
-    loss = runs.result("table_2", "losses").groupby("after").last_loss.mean()
-    is_even = is_trained and loss[list(SETS_OF_PLACES)].max() <= 2 * loss["12"]
+    leads, loss = [placed(name, against="12") for name in SETS_OF_PLACES], _last_loss()
+    is_even = DATA in trained_sets() and loss[list(SETS_OF_PLACES)].max() <= 2 * loss["12"]
     behind = is_even and all(lead.high < 1 for lead in leads)
     found = verdict(behind and sixth == "reproduced", behind, not is_even or all(lead.low <= 0 for lead in leads))
-    yield Claim("Prox 7", "More places do not beat it.", f"the best set: {max(leads).text(sign=True)}", found, *WHERE)
+    ours = f"at best {max(leads).text(sign=True)} against block 12" + ", but one is undertrained" * (not is_even)
+    yield Claim("Prox 7", "More places do not beat it.", ours, found, SETTING, "placement", TABLE)
 
 
 def summaries() -> dict[str, pd.DataFrame]:
     rows = runs.result("table_2", "gains")
     intervals = pd.DataFrame([gain(found) for _, found in rows.iterrows()]).rename(columns={"value": "gain"})
-    return {"prox-placement": rows[["after", "against", "order", "n", "accuracy"]].join(intervals)}
+    return {"prox-placement": rows[["n_epochs", "after", "against", "order", "n", "accuracy"]].join(intervals)}
+
+
+def _table(n_epochs: int) -> str:
+    rows = []
+    for after, accuracy in list(TABLE_2.items())[1:]:
+        ours = [placed(after, order, n_epochs=n_epochs).text(sign=True) for order in ("shuffled", "sorted")]
+        rows.append([after, *ours, number(accuracy - TABLE_2["none"], 1, True), number(_last_loss(n_epochs)[after], 3)])
+    return markdown(["layers after blocks", "gain, shuffled", "gain, sorted", "the paper's gain", "last loss"], rows)
 
 
 def facts() -> dict[str, object]:
-    rows = []
-    for after, accuracy in list(TABLE_2.items())[1:]:
-        ours = [placed(after, order).text(sign=True) for order in ("shuffled", "sorted")]
-        rows.append([after, *ours, number(accuracy - TABLE_2["none"], 1, True)])
     return {
-        "table_2": markdown(["layers after blocks", "gain, shuffled", "gain, sorted", "the paper's gain"], rows),
-        "placed_shuffled": placed("12").text(sign=True),
-        "placed_sorted": placed("12", "sorted").text(sign=True),
+        "table_2": _table(N_EPOCHS),
+        "placed_longest": _last_gain(longest=True),
+        "table_2_short": _table(SHORT_EPOCHS),
+        **{f"placed_{order}": _last_gain(order) for order in ("shuffled", "sorted")},
     }

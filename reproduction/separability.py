@@ -59,6 +59,12 @@ def _growth_by_set(kernel: str) -> pd.Series:
     return runs.stacked(SETS, "data", "04", "separability").query("kernel == @kernel").groupby("data").apply(growth)
 
 
+def _pets_auc() -> pd.Series:
+    """Each kernel's late AUC for telling the paper's own dogs from its cats."""
+    cells = runs.table("pets", "04", "separability").query("layer >= @LATE")
+    return group_recovery(cells, runs.classes("pets", "04").groups, by=["kernel", "layer"]).groupby("kernel").auc.mean()
+
+
 def _jumps(kernel: str) -> str:
     """The share of cells that differ more than twofold between seeds 1 and 2."""
     cells = animals().query("model == @VIT and kernel == @kernel and seed > 0")
@@ -83,7 +89,7 @@ def claims() -> Iterator[Claim]:
 
     study = halves.study()
     grows = [*(_growth_by_set(MIXTURE) >= GROWS), *map(study.grows, GRIDS)]
-    ours = f"growth {study.mean(PAPER, 'growth')} on the paper's grid, {study.mean(AUTHOR, 'growth')} on its author's"
+    ours = f"growth {study.mean(PAPER, 'growth')} and {study.mean(AUTHOR, 'growth')} on the two grids"
     found = verdict(all(grows), any(grows))
     yield Claim("KME 2", "Distances grow with depth.", ours, found, SETTING, "separability", halves.TABLE)
 
@@ -120,6 +126,7 @@ def facts() -> dict[str, object]:
     return {
         "growth": ", ".join(f"{number(_growth_by_set(MIXTURE)[name])} on {name}" for name in SETS),
         "breeds_failing": f"{breeds.cells - breeds.passing} of {breeds.cells}",
+        **{f"pets_{kernel}": number(auc) for kernel, auc in _pets_auc().items()},
         "n_tests": _tests().cells[JUDGED],
         "recovery": markdown(["model", "kernel", "growth", "late AUC", "coarse groups", "AUC at layer 12"], rows),
         "jumps": ", ".join(f"{share:.0%} on {name}" for name, share in jumps.items()),

@@ -23,6 +23,12 @@ def growth(rows: pd.DataFrame) -> float:
     return means.corr(means.index.to_series(), method="spearman")
 
 
+def rise(rows: pd.DataFrame) -> float:
+    """The mean distance at the last layer, as a multiple of the first layer's."""
+    means = rows.groupby("layer").mmd2.mean()
+    return means.iloc[-1] / means.iloc[0]
+
+
 @dataclass
 class Study:
     cells: pd.DataFrame
@@ -41,6 +47,7 @@ class Study:
         """A row for each tuning and repeat. `first_layer` is the first with an AUC of 0.8, or 13 if none has it."""
         by = ["tuning", *self.repeats]
         found = self.cells.groupby(by).apply(growth).to_frame("growth")
+        found["rise"] = self.cells.groupby(by).apply(rise)
         for value in ("mmd2", "snr"):
             found[f"late_auc_{value}"] = self.auc(value, False, LATE).groupby(by).auc.mean()
             found[f"late_coarse_auc_{value}"] = self.auc(value, True, LATE).groupby(by).auc.mean()
@@ -53,6 +60,10 @@ class Study:
 
     def mean(self, tuning: str, measure: str) -> str:
         return number(self.of(tuning, measure).mean())
+
+    def rises(self) -> str:
+        """The rise on each of the two grids."""
+        return " and ".join(number(self.of(grid, "rise").mean(), 1) for grid in GRIDS)
 
     def grows(self, tuning: str) -> bool:
         return self.of(tuning, "growth").mean() >= GROWS
@@ -67,6 +78,11 @@ class Study:
         """Whether the mixture finds the groups, and whether its SNR or the shared kernel does."""
         by_snr = any(self.finds_groups(grid, "snr") for grid in GRIDS)
         return any(map(self.finds_groups, GRIDS)), by_snr or self.finds_groups(SHARED)
+
+    def groups_text(self) -> str:
+        """The numbers behind `groups_found`."""
+        mixture, shared = (self.mean(tuning, "late_auc_mmd2") for tuning in (self.best_grid(), SHARED))
+        return f"AUC {mixture} at best; {shared} with one shared kernel"
 
     def first_layers(self, tuning: str) -> str:
         first = self.of(tuning, "first_layer")

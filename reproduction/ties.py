@@ -19,6 +19,7 @@ RULES = list(product(READINGS, ("cosine", "mixture"), EQUATIONS))
 FEWEST_WEAK, FEWEST_TIES, RELIABLE = 100, 30, 90
 HOUNDS = 166, 167  # the outputs for the Walker hound and the English foxhound
 RUNNER_UP, ALL, ONE_SOURCE = "the runner-up", "all", "one source"
+LEADS = "summaries/kme-leads.csv"
 Rule = tuple[str, str, str]
 
 
@@ -99,7 +100,7 @@ def leads_verdict(model: str, references: int) -> tuple[str, str]:
 
 
 def claims() -> Iterator[Claim]:
-    setting = "fair: few close rivals"
+    setting = "far: few references"
     right, wrong = backed(ONE_SOURCE, True), backed(ONE_SOURCE, False)
     one_reading = _supports(ONE_SOURCE).groupby("reading").all().any()
     one_rule = (_supports(ALL) & (right.percent > wrong.percent)).any()
@@ -117,11 +118,9 @@ def claims() -> Iterator[Claim]:
     says, ours = "They do not reliably break ties under 2%.", f"right in {_span(rules)} ties"
     yield Claim("KME 8", says, ours, found, setting, "confidence", "summaries/kme-ties.csv")
 
-    says, (ours, found) = (
-        "In one image the true class leads from layer 2 on. Our extension: it usually does.",
-        leads_verdict(VIT, 500),
-    )
-    yield Claim("KME 9", says, ours, found, "fair: raw states", "confidence", "summaries/kme-leads.csv")
+    ours, found = leads_verdict(VIT, 500)
+    says = "The true class leads from layer 2 on (shown for one image)."
+    yield Claim("KME 9", says, f"in {ours}", found, "fair", "confidence", LEADS)
 
 
 def summaries() -> dict[str, pd.DataFrame]:
@@ -170,6 +169,7 @@ def facts() -> dict[str, object]:
     apart = runs.result("near_ties", "sources").query("layer == 6").set_index(["class_a", "class_b"]).mmd2
     weak, refitted = support().loc[VIT, "any animal", 500, ALL, True], ("code", "mixture")
     sides = {"right": True, "wrong": False}
+    tied = _by_rule().query("model == @VIT and tie and rival == @RUNNER_UP and references == 100")
     return {
         "runner_up": _runner_up_table(),
         "mixed": _mixed_table(VIT, (25, 100, 500)),
@@ -185,6 +185,7 @@ def facts() -> dict[str, object]:
         "retrievers_apart": number(apart["retriever", "Imagewoof's retriever"]),
         "hounds_apart": number(apart["Walker hound", "Imagewoof's foxhound"]),
         "n_ties": picks().loc[VIT].n.max(),
+        "n_ties_two_sources": tied[~tied.one_source].n.sum() // len(RULES),
         "n_weak": f"{weak.n.max():,}",
         "n_weak_refitted": weak.n[refitted].max(),
         "n_weak_deit": f"{support().loc[DEIT, 'any animal'].n.max():,}",

@@ -1,4 +1,4 @@
-"""Whether the runs with every block trained count as trained and converged; and Prox claim 8, on converging faster."""
+"""Whether the runs with every block trained count as trained; and Prox claim 8, on converging faster."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -6,18 +6,22 @@ import numpy as np
 import pandas as pd
 
 from . import runs
-from .claims import INCONCLUSIVE, Claim, Estimate, gain, markdown, number, row, verdict
+from .claims import INCONCLUSIVE, Claim, Estimate, markdown, number, row, verdict
 from .experiments._every_block import N_EPOCHS, SETS
-from .prox_paper import CONFIGURATIONS, FIXED, LABELS, LAYERS, LEARNABLE, PLAIN, SHORT, TABLE_1
+from .prox_paper import CONFIGURATIONS, FIXED, LABELS, LEARNABLE, PLAIN, TABLE_1
 
-SETTING = "far: ViT-Tiny, small samples"
+SETTING = "far: ViT-Tiny"
 
 
 def tested(data: str, name: str, order: str = "shuffled", longest: bool = False) -> pd.Series:
-    """A model's accuracy and its gain over the plain ViT, with the folds pooled."""
-    rows = runs.result("table_1", "gains")
-    n_epochs = rows.n_epochs[rows.data == data].max() if longest else N_EPOCHS
-    return row(rows, data=data, configuration=name, order=order, n_epochs=n_epochs)
+    """A model's accuracy and its gain over the plain ViT, with the folds pooled.
+
+    With `longest`, here and below, each long run takes the place of its shorter one.
+    """
+    about = {"data": data, "configuration": name, "order": order}
+    if longest:
+        return row(runs.result("table_1", "longest"), **about)
+    return row(runs.result("table_1", "gains"), n_epochs=N_EPOCHS, **about)
 
 
 def over_probe(data: str) -> Estimate:
@@ -30,11 +34,9 @@ def trained_sets() -> list[str]:
 
 
 def by_fold(measure: str, sets: Sequence[str] = (), longest: bool = False) -> pd.DataFrame:
-    """A row for each fold of these sets, or of all that are trained, and a column for each model.
-
-    With `longest`, a run of twice the steps takes the place of its shorter one.
-    """
-    rows = runs.result("table_1", "runs").sort_values("n_epochs")
+    """A row for each fold of these sets, or of all that are trained, and a column for each model."""
+    rows = runs.result("table_1", "runs")
+    rows = rows[rows.n_epochs >= N_EPOCHS].sort_values("n_epochs")
     rows = rows.drop_duplicates(["data", "fold", "configuration"], keep="last" if longest else "first")
     rows = rows[rows.data.isin(sets or trained_sets())]
     return rows.pivot(index=["data", "fold"], columns="configuration", values=measure)
@@ -51,12 +53,6 @@ def steady(judge: Callable[[bool], str]) -> str:
     return judge(False) if judge(False) == judge(True) else INCONCLUSIVE
 
 
-def doubled() -> pd.DataFrame:
-    """What twice the steps change on shuffled batches, with the level shared among the three models."""
-    rows = runs.result("table_1", "longer").query("order == 'shuffled' and n_epochs > @N_EPOCHS")
-    return rows.assign(change=[gain(found, 1 - 0.05 / 3) for _, found in rows.iterrows()])
-
-
 def _faster(longest: bool) -> str:
     plain, fixed = (ratio("mean_loss", LEARNABLE, base, longest=longest) for base in (PLAIN, FIXED))
     return verdict(plain.high < 1 and fixed.high < 1, fixed.high < 1, plain.low <= 1)
@@ -70,7 +66,9 @@ def claims() -> Iterator[Claim]:
 def summaries() -> dict[str, pd.DataFrame]:
     pairs = [(FIXED, PLAIN), (LEARNABLE, PLAIN), (LEARNABLE, FIXED)]
     two = ("Flowers", "15-Scene")
-    measures = [("mean_loss", ()), ("compactness", ()), ("wasserstein", two), ("relative", two)]
+    geometry = [("compactness", ()), ("wasserstein", two), ("relative", two)]
+    measures = [("mean_loss", ()), *geometry, *((f"sorted_{measure}", sets) for measure, sets in geometry)]
+    measures += [("compactness", ("Mini-ImageNet",)), ("sorted_compactness", ("Mini-ImageNet",))]
     rows = [
         (measure, ", ".join(sets or trained_sets()), name, base, *ratio(measure, name, base, sets))
         for measure, sets in measures
@@ -88,26 +86,8 @@ def _trials() -> str:
     return markdown(["data", "rate of the blocks", "of the head", *LABELS.values()], rows)
 
 
-def _longer() -> str:
-    rows = [
-        [
-            found.data,
-            LABELS[found.configuration],
-            number(found.accuracy, 1),
-            found.change.text(sign=True),
-            *(
-                gain(tested(found.data, found.configuration, order, longest=True)).text(sign=True)
-                * (found.configuration != PLAIN)
-                for order in ("shuffled", "sorted")
-            ),
-        ]
-        for found in doubled().itertuples()
-    ]
-    return markdown(["data", "model", "accuracy", "change", "gain, shuffled", "gain, sorted"], rows)
-
-
 def facts() -> dict[str, object]:
-    leads, changes = [over_probe(data).value for data in TABLE_1], doubled()
+    leads = [over_probe(data).value for data in TABLE_1]
     last_losses = by_fold("last_loss", list(TABLE_1)).groupby("data").mean()[CONFIGURATIONS]
     rows = [
         [data, number(tested(data, "frozen probe").accuracy, 1), over_probe(data).text(sign=True)]
@@ -120,11 +100,7 @@ def facts() -> dict[str, object]:
         "probes": markdown(header, rows),
         "over_probe": f"{number(min(leads), 1)} to {number(max(leads), 1)}",
         "every_block_sizes": markdown(["data", "training images a class", "validation", "test, in each fold"], sizes),
-        "longer_sets": " and ".join(changes.data.unique()),
         "trials": _trials(),
-        "longer": _longer(),
-        **{f"doubled_{SHORT[r.configuration]}": r.change.text(sign=True) for r in changes.itertuples()},
-        **{f"longer_{SHORT[name]}": gain(tested("15-Scene", name, longest=True)).text(sign=True) for name in LAYERS},
         "loss_plain": ratio("mean_loss", LEARNABLE).text(2),
         "loss_fixed": ratio("mean_loss", LEARNABLE, FIXED).text(2),
     }

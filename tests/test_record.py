@@ -15,8 +15,9 @@ from sklearn.semi_supervised import LabelSpreading
 import clsgeo
 from clsgeo.backbones import load_backbone
 from clsgeo.proximal import configurations, in_batches
-from reproduction import claims
+from reproduction import claims, convergence, runs, training
 from reproduction.experiments import _every_block, _frozen_states, _scoring, order, search
+from reproduction.prox_paper import LAYERS, PLAIN
 
 from .conftest import make_folder
 
@@ -34,6 +35,23 @@ def test_paired_gains_against_a_paired_t_test():
     found = _scoring.paired(rows, ["set"], "model", 0).set_index("model").loc[1]
     assert (found.n, found.accuracy) == pytest.approx((120, 100 * right[1].mean()))
     assert found.gain / found.error == pytest.approx(stats.ttest_rel(*right[::-1].reshape(2, -1) * 1.0).statistic)
+
+
+def test_a_doubling_compares_only_the_folds_that_have_both_lengths():
+    accuracy = (
+        runs.result("table_1", "runs").pivot(index=["data", "configuration", "fold"], columns="n_epochs").shuffled
+    )
+    changes = accuracy.diff(axis=1).groupby(["data", "configuration"]).mean().stack().dropna()
+    found = convergence.doublings().set_index(["data", "configuration", "n_epochs"]).value
+    assert found.to_dict() == pytest.approx(changes.to_dict(), abs=2e-3)
+
+
+@pytest.mark.parametrize("longest", [False, True])
+@pytest.mark.parametrize("data", _every_block.SETS)
+def test_gains_over_images_and_over_folds_are_of_the_same_runs(data, longest):
+    folds = training.by_fold("shuffled", [data], longest)
+    pooled = [training.tested(data, name, longest=longest).gain for name in LAYERS]
+    assert len(folds) == 3 and pooled == pytest.approx(list(folds[LAYERS].mean() - folds[PLAIN].mean()), abs=2e-3)
 
 
 def test_every_image_is_tested_once_and_never_trained_on_with_it():
@@ -85,7 +103,7 @@ def test_a_kept_run_answers_as_the_model_that_was_trained(tmp_path, monkeypatch)
     monkeypatch.setattr(_every_block, "SETS", {"mine": _every_block.Sizes("images", 32, 3, 16)})
     monkeypatch.setattr(_every_block, "train", lambda model, *a, **k: models.append(model) or train(model, *a, **k))
     make_folder(tmp_path / "images", {"cat": 51, "dog": 51})
-    arm = _every_block.Arm("mine", list(configurations())[2], 1, 1e-3, 1e-2)
+    arm = _every_block.Arm("mine", list(configurations())[2], 1, 1e-3, 1e-2, n_epochs=5)
     _every_block.trained(tmp_path, arm)
     run, [model] = _every_block.trained(tmp_path, arm), models
     expected = in_batches(model, _every_block.part(tmp_path, "mine", 1, "test")[0])

@@ -98,3 +98,4 @@ def test_a_study_finds_the_layer_at_which_planted_groups_part(cosine, expected):
     assert study.of(AUTHOR, "late_auc_mmd2").item() == pytest.approx((2 * 0.5 + 4 * 1) / 6)
     assert study.grows(PAPER) and study.finds_groups(PAPER) and not study.finds_groups(PAPER, "snr")
     assert study.mixture_is_earlier() == expected
+    assert study.of(PAPER, "rise").item() == pytest.approx(12 + 4 / 6 / 2)

@@ -13,7 +13,9 @@ from clsgeo.backbones import Backbone, load_backbone
 from clsgeo.data import open_dataset
 from clsgeo.proximal import ProximalViT, class_distances, compactness, configurations, in_batches, train
 
-MODEL, SIDE, BATCH, N_EPOCHS, N_FOLDS = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k", 112, 64, 5, 3
+MODEL, SIDE, BATCH, N_FOLDS = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k", 112, 64, 3
+SHORT_EPOCHS, N_EPOCHS, LONG_EPOCHS = 5, 10, 20
+"""The short runs choose the rates, and they alone pay for a validation after every epoch."""
 KEPT = Path("results/record/every-block")
 
 
@@ -107,7 +109,7 @@ def trained(images: Path, arm: Arm) -> dict[str, Any]:
     per_epoch, epochs = len(y) // BATCH, []
 
     def validate(step: int) -> None:
-        if step % per_epoch == 0 and arm.after == (12,) and arm.n_epochs == N_EPOCHS:
+        if step % per_epoch == 0 and arm.after == (12,) and arm.n_epochs == SHORT_EPOCHS:
             epochs.append({"epoch": step // per_epoch} | _measures(model, *validation))
 
     history = train(

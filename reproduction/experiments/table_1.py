@@ -11,7 +11,7 @@ from clsgeo.proximal import class_distances, compactness, in_batches
 
 from ..prox_paper import CONFIGURATIONS, PLAIN
 from . import _plan
-from ._every_block import BATCH, N_EPOCHS, Arm, head_of, probed, trained
+from ._every_block import BATCH, SHORT_EPOCHS, Arm, head_of, probed, trained
 from ._scoring import hits, paired
 
 ORDERS = {"shuffled": {}, "single": {"size": 1}, "sorted": {"sortedness": 1}}
@@ -26,7 +26,7 @@ def _trials(images: Path) -> Iterator[dict]:
     """The search for the rates, as it ended on the validation images."""
     for data in _plan.GRIDS:
         for name in CONFIGURATIONS:
-            best = _plan.chosen(images, data, name, 0)
+            best = _plan.chosen(images, data, name, 0)._replace(n_epochs=SHORT_EPOCHS)
             for arm in _plan.trials(data, name):
                 yield _about(arm) | trained(images, arm)["epochs"][-1] | {"chosen": arm == best}
 
@@ -37,14 +37,22 @@ def _tested(images: Path, arm: Arm) -> list[dict]:
     return [_about(arm) | {"order": order, "hits": hits(model, z, y, **how)} for order, how in ORDERS.items()]
 
 
-def _features(images: Path, arm: Arm) -> tuple[Any, Any]:
-    """What the classifier reads of the test images, in shuffled batches, and their labels."""
+def _features(images: Path, arm: Arm, order: str = "shuffled") -> tuple[Any, Any]:
+    """What the classifier reads of the test images, and their labels."""
     run = trained(images, arm)
-    return in_batches(head_of(arm, run).features, run["states"], batch_size=BATCH).numpy(), run["labels"]
+    features = in_batches(
+        head_of(arm, run).features, run["states"], order=order, labels=run["labels"], batch_size=BATCH
+    )
+    return features.numpy(), run["labels"]
+
+
+def _geometry(images: Path, arm: Arm, order: str) -> pd.Series:
+    features, y = _features(images, arm, order)
+    distances = class_distances(features, y)[["wasserstein", "relative"]].mean()
+    return pd.Series({"compactness": compactness(features, y), **distances})
 
 
 def _summary(images: Path, arm: Arm, tested: list[dict]) -> dict[str, Any]:
-    features, y = _features(images, arm)
     losses = trained(images, arm)["losses"]
     return {
         **_about(arm),
@@ -52,14 +60,26 @@ def _summary(images: Path, arm: Arm, tested: list[dict]) -> dict[str, Any]:
         "mean_loss": losses.mean(),
         "last_loss": losses.reshape(arm.n_epochs, -1)[-1].mean(),
         **{row["order"]: 100 * row["hits"].mean() for row in tested},
-        "compactness": compactness(features, y),
-        **class_distances(features, y)[["wasserstein", "relative"]].mean(),
+        **_geometry(images, arm, "shuffled"),
+        **_geometry(images, arm, "sorted").add_prefix("sorted_"),
     }
 
 
 def _epochs(images: Path, arm: Arm) -> pd.DataFrame:
     run = trained(images, arm)
-    return pd.DataFrame(run["epochs"]).assign(training_loss=run["losses"].reshape(N_EPOCHS, -1).mean(1), **_about(arm))
+    losses = run["losses"].reshape(arm.n_epochs, -1).mean(1)
+    return pd.DataFrame(run["epochs"]).assign(training_loss=losses, **_about(arm))
+
+
+def _doublings(tested: dict[Arm, list[dict]]) -> pd.DataFrame:
+    """Each run against that of half as many epochs, on the same images."""
+    rows = []
+    for arm in tested:
+        if (half := arm._replace(n_epochs=arm.n_epochs // 2)) in tested:
+            rows += [row | {"n_epochs": arm.n_epochs, "doubled": False} for row in tested[half]]
+            rows += [row | {"doubled": True} for row in tested[arm]]
+    changes = paired(rows, ["data", "n_epochs", "configuration", "order"], "doubled", False)
+    return changes[changes.pop("doubled")]
 
 
 def _map(images: Path, arm: Arm) -> pd.DataFrame:
@@ -70,18 +90,19 @@ def _map(images: Path, arm: Arm) -> pd.DataFrame:
 
 def run(images: Path) -> Iterator[tuple[str, pd.DataFrame]]:
     yield "trials", pd.DataFrame(_trials(images))
-    arms, longer = _plan.table_1(images), _plan.longer(images)
-    tested = {arm: _tested(images, arm) for arm in arms + longer}
+    arms = _plan.table_1(images)
+    short, longest = [arm._replace(n_epochs=SHORT_EPOCHS) for arm in arms], [_plan.longest(arm) for arm in arms]
+    tested = {arm: _tested(images, arm) for arm in dict.fromkeys(short + arms + longest)}
     yield "runs", pd.DataFrame(_summary(images, arm, tested[arm]) for arm in tested)
-    yield "epochs", pd.concat(_epochs(images, arm) for arm in arms)
+    yield "epochs", pd.concat(_epochs(images, arm) for arm in short)
 
     plain = [arm for arm in arms if arm.configuration == PLAIN]
     probes = [{"hits": 1.0 * probed(images, arm.data)[arm.fold]} | _about(arm) for arm in plain]
     results = [row | {"configuration": PROBE, "order": "shuffled"} for row in probes]
     results += [row for rows in tested.values() for row in rows]
     yield "gains", paired(results, ["data", "n_epochs", "order"], "configuration", PLAIN)
-    both = [row for arm in longer for length in (arm._replace(n_epochs=N_EPOCHS), arm) for row in tested[length]]
-    yield "longer", paired(both, ["data", "configuration", "order"], "n_epochs", N_EPOCHS)
+    yield "longest", paired([row for arm in longest for row in tested[arm]], ["data", "order"], "configuration", PLAIN)
+    yield "doublings", _doublings(tested)
 
     first = [arm for arm in arms if arm.fold == 0]
     few_classes = [arm for arm in first if arm.data in ("Flowers", "15-Scene")]

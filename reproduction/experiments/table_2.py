@@ -13,8 +13,9 @@ from ._every_block import BATCH, Arm, head_of, trained
 from ._scoring import ORDERS, paired
 
 
-def _name(arm: Arm) -> str:
-    return "none" if arm.configuration == PLAIN else "all" if len(arm.after) == 12 else " ".join(map(str, arm.after))
+def _about(arm: Arm) -> dict:
+    places = "all" if len(arm.after) == 12 else " ".join(map(str, arm.after))
+    return {"n_epochs": arm.n_epochs, "after": "none" if arm.configuration == PLAIN else places, "fold": arm.fold}
 
 
 def _tested(images: Path, arm: Arm) -> Iterator[dict]:
@@ -26,12 +27,16 @@ def _tested(images: Path, arm: Arm) -> Iterator[dict]:
         else:
             logits = in_batches(head_of(arm, run), run["states"], order=order, labels=run["labels"], batch_size=BATCH)
         right = logits.argmax(1).numpy() == run["labels"]
-        yield {"after": _name(arm), "order": order, "fold": arm.fold, "hits": 1.0 * right}
+        yield _about(arm) | {"order": order, "hits": 1.0 * right}
+
+
+def _last_loss(images: Path, arm: Arm) -> float:
+    return trained(images, arm)["losses"].reshape(arm.n_epochs, -1)[-1].mean()
 
 
 def run(images: Path) -> Iterator[tuple[str, pd.DataFrame]]:
     arms = _plan.table_2(images)
     results = [row for arm in arms for row in _tested(images, arm)]
-    yield "gains", pd.concat(paired(results, ["order"], "after", base).assign(against=base) for base in ("none", "12"))
-    last = [trained(images, arm)["losses"].reshape(arm.n_epochs, -1)[-1].mean() for arm in arms]
-    yield "losses", pd.DataFrame({"after": map(_name, arms), "fold": [arm.fold for arm in arms], "last_loss": last})
+    gains = [paired(results, ["n_epochs", "order"], "after", base).assign(against=base) for base in ("none", "12")]
+    yield "gains", pd.concat(gains)
+    yield "losses", pd.DataFrame(_about(arm) | {"last_loss": _last_loss(images, arm)} for arm in arms)

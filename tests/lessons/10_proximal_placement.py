@@ -25,3 +25,8 @@ by_hand = backbone.norm(backbone.block(12, backbone.block(11, by_hand))[:, 0])
 assert torch.allclose(
     proximal.ProximalViT(backbone, names, layer=layer, after=[10]).features(plain[10]), by_hand, atol=1e-3
 )
+
+# %%
+# Only the last place borrows mostly from classmates. Each of the thirty has five among its 29 companions.
+shares = {t: from_classmates(layer.coefficients(plain[t][:, 0])) for t in (2, 10, 12)}
+assert np.isclose(from_classmates(blind), 5 / 29) and abs(shares[2] - 5 / 29) < 0.02 and shares[10] < 0.5 < shares[12]

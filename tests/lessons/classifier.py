@@ -79,3 +79,16 @@ assert by_class.coverage.idxmin() == "ship" and by_class.recall.ship > 0.9 and (
 assert (len(missed), round(30 * (1 - by_class.coverage.airplane)), verdicts.unknown) == (9, 8, 25)
 one_class, as_many_unknown = betabinom.sf(8, 30, 10, 91), betabinom.sf(24, 300, 50, 951)
 assert np.allclose([1 / one_class, 1 / (1 - (1 - one_class) ** 10), 1 / as_many_unknown], [150, 15, 50], rtol=0.05)
+
+# %%
+# The twenty fresh divisions.
+pooled, kinds = (np.concatenate(parts) for parts in zip(train.stack(), test.stack(), strict=True))
+dealer, coverages, n_unknown = np.random.default_rng(0), [], []
+for _ in range(20):
+    tested = np.concatenate([dealer.permutation(np.flatnonzero(kinds == k))[:30] for k in range(10)])
+    afresh = clsgeo.MeanEmbeddingClassifier().fit(np.delete(pooled, tested, axis=0), np.delete(kinds, tested))
+    coverages.append(afresh.predict_set(pooled[tested])[np.arange(300), kinds[tested]].reshape(10, 30).mean(axis=1))
+    n_unknown.append((afresh.p_known(pooled[tested]) <= 0.05).sum())
+each_class = np.mean(coverages, axis=0)
+assert np.allclose([each_class.mean(), each_class.min(), each_class.max()], [0.91, 0.88, 0.93], atol=0.01)
+assert np.min(coverages) < 0.74 and np.allclose([np.mean(n_unknown), max(n_unknown)], [16, 29], atol=1)
