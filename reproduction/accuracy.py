@@ -27,12 +27,16 @@ def _over_sets(name: str) -> Estimate:
     return Estimate.over(accuracy[name] - accuracy[PLAIN])
 
 
+def _half_of_the_papers(name: str) -> float:
+    return mean(papers_gain(data, name) for data in trained_sets()) / 2
+
+
 def _gains(longest: bool) -> str:
     sets = trained_sets()
     rows = [tested(data, name, longest=longest) for data, name in product(sets, LAYERS)]
     means = {name: overall(name, longest=longest) for name in LAYERS}
     somewhere = [*(gain(found, 1 - 0.05 / 8) for found in rows), *means.values()]
-    in_reach = any(means[name].high >= mean(papers_gain(data, name) for data in sets) / 2 for name in LAYERS)
+    in_reach = any(means[name].high >= _half_of_the_papers(name) for name in LAYERS)
     return verdict(all(gain(found).low > 0 for found in rows), any(found.low > 0 for found in somewhere), in_reach)
 
 
@@ -98,6 +102,9 @@ def facts() -> dict[str, object]:
     return {
         "table_1": _table(),
         "table_1_folds": markdown(["data", "model", *ORDERS], folds),
+        "bars": " and ".join(number(_half_of_the_papers(name)) for name in LAYERS),
+        **{f"bound_{SHORT[name]}": number(overall(name).high) for name in LAYERS},
+        "bound_longest": number(overall(FIXED, longest=True).high),
         "sorted_gains": f"{min(sorted_gains):.0f} to {max(sorted_gains):.0f}",
         **{key: estimate.text(sign=True) for key, estimate in means.items()},
     }

@@ -59,5 +59,6 @@ def facts() -> dict[str, object]:
         "doublings": _changes(),
         "gains_by_length": _gains(),
         "last_changes": f"{number(last.value.min(), 1, True)} to {number(last.value.max(), 1, True)}",
+        "last_reach": number((last.high - last.value).max(), 1),
         "n_clear_changes": f"{last.clear.sum() or 'none'} of the {len(last)}",
     }

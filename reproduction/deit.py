@@ -46,8 +46,8 @@ def claims() -> Iterator[Claim]:
     where = SETTING, "another-backbone", TABLE
     grows = [study().grows(grid) for grid in GRIDS]
     some_seed = any(study().of(grid, "growth").max() >= GROWS for grid in GRIDS)
-    ours, found = f"growth {_best_growth()} at best", verdict(all(grows), any(grows), some_seed)
-    yield Claim("KME 6a", "Claim 2 holds in DeiT.", ours, found, *where)
+    ours, found = f"they do, but growth is {study().on_grids('growth', 3)}", verdict(all(grows), any(grows), some_seed)
+    yield Claim("KME 6a", "They grow in DeiT too.", ours, found, *where)
     yield Claim("KME 6b", "Claim 3 holds in DeiT.", study().groups_text(), verdict(*study().groups_found()), *where)
 
     ours = f"the cosine's AUC reaches {FINDS} at layer {study().first_layers(COSINE)}"
@@ -75,7 +75,7 @@ def facts() -> dict[str, object]:
         **{f"deit_auc_{name}": study().mean(tuning, "late_auc_mmd2") for name, tuning in SHORT.items()},
         "deit_cosine_first": study().first_layers(COSINE),
         "deit_best_growth": _best_growth(),
-        "deit_rises": study().rises(),
+        "deit_rises": study().on_grids("rise", 1),
         "deit_snr_auc": study().mean(PAPER, "late_auc_snr"),
         "deit_agreement_early": number(agreement.loc[:10].min()),
         "deit_agreement_last": number(agreement.loc[11:].max()),

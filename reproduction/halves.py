@@ -75,7 +75,7 @@ def facts() -> dict[str, object]:
         "halves": markdown(header, rows),
         "earlier": " and ".join(earlier),
         "n_earlier": max((study().of(grid, "first_layer") < cosine).sum() for grid in GRIDS),
-        "rises": study().rises(),
+        "rises": study().on_grids("rise", 1),
         "growth_author_interval": text(AUTHOR, "growth"),
         "cosine_first": study().first_layers(COSINE),
         **{f"jumps_{name}": f"{jumps(SHORT[name]):.0%}" for name in ("paper", "author", "shared")},

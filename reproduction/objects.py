@@ -41,7 +41,7 @@ def claims() -> Iterator[Claim]:
     mixture = separable[PAPER] and all(map(base.grows, GRIDS)) and any(map(base.finds_groups, GRIDS))
     untuned = any(separable[name] and base.grows(name) and base.finds_groups(name) for name in (COSINE, SHARED))
     says = "Claims 1 to 3 hold for other sets of classes."
-    ours = f"growth {base.mean(PAPER, 'growth')} among objects; {base.mean(COSINE, 'growth')} with the cosine"
+    ours = f"growth {base.on_grids('growth')} among objects; {base.mean(COSINE, 'growth')} with the cosine"
     found, setting = verdict(mixture, untuned, True), "far: 25 images a class"
     yield Claim("KME 13", says, ours, found, setting, "other-classes", "summaries/kme-objects.csv")
 
@@ -57,7 +57,7 @@ def facts() -> dict[str, object]:
         "objects_base": study(BASE).table(),
         **{f"objects_growth_{name}": study(BASE).mean(tuning, "growth") for name, tuning in SHORT.items()},
         **{f"objects_auc_{name}": study(BASE).mean(tuning, "late_auc_mmd2") for name, tuning in SHORT.items()},
-        "objects_rises": study(BASE).rises(),
+        "objects_rises": study(BASE).on_grids("rise", 1),
         "objects_tiny": study(TINY).table(),
         "objects_passing": f"{tests.passing.sum()} of the {tests.pairs.sum()}",
     }

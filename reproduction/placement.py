@@ -7,8 +7,8 @@ import pandas as pd
 from . import runs
 from .claims import Claim, Estimate, gain, markdown, number, row, verdict
 from .experiments._every_block import N_EPOCHS, SHORT_EPOCHS
-from .prox_paper import LEARNABLE, SETS_OF_PLACES, SINGLE_PLACES, TABLE_2
-from .training import SETTING, steady, tested, trained_sets
+from .prox_paper import LEARNABLE, PLAIN, SETS_OF_PLACES, SINGLE_PLACES, TABLE_2
+from .training import SETTING, by_fold, steady, tested, trained_sets
 
 DATA, TABLE = "Mini-ImageNet", "summaries/prox-placement.csv"
 
@@ -40,7 +40,9 @@ def claims() -> Iterator[Claim]:
     is_even = DATA in trained_sets() and loss[list(SETS_OF_PLACES)].max() <= 2 * loss["12"]
     behind = is_even and all(lead.high < 1 for lead in leads)
     found = verdict(behind and sixth == "reproduced", behind, not is_even or all(lead.low <= 0 for lead in leads))
-    ours = f"at best {max(leads).text(sign=True)} against block 12" + ", but one is undertrained" * (not is_even)
+    ours = f"at best {max(leads).text(sign=True)} against block 12" + ", but the largest set's loss is still high" * (
+        not is_even
+    )
     yield Claim("Prox 7", "More places do not beat it.", ours, found, SETTING, "placement", TABLE)
 
 
@@ -59,7 +61,9 @@ def _table(n_epochs: int) -> str:
 
 
 def facts() -> dict[str, object]:
+    folds = by_fold("shuffled", [DATA])
     return {
+        "placed_over_folds": Estimate.over(folds[LEARNABLE] - folds[PLAIN]).text(sign=True),
         "table_2": _table(N_EPOCHS),
         "placed_longest": _last_gain(longest=True),
         "table_2_short": _table(SHORT_EPOCHS),

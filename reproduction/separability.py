@@ -11,7 +11,7 @@ from clsgeo.plots import in_words
 from . import halves, runs
 from .claims import Claim, markdown, number, spread, verdict
 from .halves import SETTING
-from .studies import AUTHOR, COSINE, GRIDS, GROWS, LATE, PAPER, growth
+from .studies import COSINE, GRIDS, GROWS, LATE, growth
 
 SETS = {"animals": "animals-seed0", "pets": "pets", "Imagewoof": "imagewoof-seed0"}
 MODELS = {"vit-base-patch16-224": "ViT-Base", "dinov2-small": "DINOv2-small"}
@@ -89,9 +89,9 @@ def claims() -> Iterator[Claim]:
 
     study = halves.study()
     grows = [*(_growth_by_set(MIXTURE) >= GROWS), *map(study.grows, GRIDS)]
-    ours = f"growth {study.mean(PAPER, 'growth')} and {study.mean(AUTHOR, 'growth')} on the two grids"
+    ours = f"they do, but growth is {study.on_grids('growth')}"
     found = verdict(all(grows), any(grows))
-    yield Claim("KME 2", "Distances grow with depth.", ours, found, SETTING, "separability", halves.TABLE)
+    yield Claim("KME 2", "Distances typically grow with depth.", ours, found, SETTING, "separability", halves.TABLE)
 
     both = (_growth_by_set("cosine") >= GROWS).all(), study.finds_groups(COSINE)
     ours = f"growth {study.mean(COSINE, 'growth')}, AUC {halves.text(COSINE, 'late_auc_mmd2')}"

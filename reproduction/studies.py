@@ -61,18 +61,14 @@ class Study:
     def mean(self, tuning: str, measure: str) -> str:
         return number(self.of(tuning, measure).mean())
 
-    def rises(self) -> str:
-        """The rise on each of the two grids."""
-        return " and ".join(number(self.of(grid, "rise").mean(), 1) for grid in GRIDS)
+    def on_grids(self, measure: str, digits: int = 2) -> str:
+        return " and ".join(number(self.of(grid, measure).mean(), digits) for grid in GRIDS)
 
     def grows(self, tuning: str) -> bool:
         return self.of(tuning, "growth").mean() >= GROWS
 
     def finds_groups(self, tuning: str, value: str = "mmd2") -> bool:
         return all(self.of(tuning, f"{name}_{value}").mean() >= FINDS for name in ("late_auc", "late_coarse_auc"))
-
-    def best_grid(self) -> str:
-        return max(GRIDS, key=lambda grid: self.of(grid, "late_auc_mmd2").mean())
 
     def groups_found(self) -> tuple[bool, bool]:
         """Whether the mixture finds the groups, and whether its SNR or the shared kernel does."""
@@ -81,8 +77,7 @@ class Study:
 
     def groups_text(self) -> str:
         """The numbers behind `groups_found`."""
-        mixture, shared = (self.mean(tuning, "late_auc_mmd2") for tuning in (self.best_grid(), SHARED))
-        return f"AUC {mixture} at best; {shared} with one shared kernel"
+        return f"AUC {self.on_grids('late_auc_mmd2')}; by the SNR {self.on_grids('late_auc_snr')}"
 
     def first_layers(self, tuning: str) -> str:
         first = self.of(tuning, "first_layer")

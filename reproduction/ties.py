@@ -92,11 +92,11 @@ def _span(rows: pd.DataFrame) -> str:
 
 
 def leads_verdict(model: str, references: int) -> tuple[str, str]:
-    """The best share among the scores that were tried on every query, and the verdict."""
+    """The shares of the scores that were tried on every query, and the verdict."""
     rows = leads().loc[model, references, 2]
     both_kernels = (rows.ci_low > 50).groupby("reading").sum() == 2
-    best = rows[rows.n == rows.n.max()].nlargest(1, "percent").iloc[0]
-    return f"{percent(best)} of {best.n:,.0f} queries", verdict(both_kernels.any(), (rows.ci_low > 100 / 11).any())
+    ours = f"{_span(rows[rows.n == rows.n.max()])} queries, depending on the kernel"
+    return ours, verdict(both_kernels.any(), (rows.ci_low > 100 / 11).any())
 
 
 def claims() -> Iterator[Claim]:
@@ -107,7 +107,7 @@ def claims() -> Iterator[Claim]:
     found = verdict(one_reading, one_rule) if backed(ALL, True).n.max() >= FEWEST_WEAK else INCONCLUSIVE
     says, ours = (
         "The scores back weak, right predictions.",
-        f"they back {_span(right)} right ones, and {_span(wrong)} wrong ones",
+        f"they back {_span(backed(ALL, True))}; within one source, {_span(right)}",
     )
     yield Claim("KME 7", says, ours, found, setting, "confidence", "summaries/kme-support.csv")
 
@@ -119,7 +119,7 @@ def claims() -> Iterator[Claim]:
     yield Claim("KME 8", says, ours, found, setting, "confidence", "summaries/kme-ties.csv")
 
     ours, found = leads_verdict(VIT, 500)
-    says = "The true class leads from layer 2 on (shown for one image)."
+    says = "In one image the true class leads from layer 2 on. We ask whether it usually does."
     yield Claim("KME 9", says, f"in {ours}", found, "fair", "confidence", LEADS)
 
 
@@ -189,8 +189,6 @@ def facts() -> dict[str, object]:
         "n_weak": f"{weak.n.max():,}",
         "n_weak_refitted": weak.n[refitted].max(),
         "n_weak_deit": f"{support().loc[DEIT, 'any animal'].n.max():,}",
-        "leads": leads_verdict(VIT, 500)[0],
-        "deit_leads": leads_verdict(DEIT, 250)[0],
         "leads_refitted": percent(leads().loc[VIT, 500, 2, *refitted]),
         "n_refitted": leads().n[VIT, 500, 2, *refitted],
     }

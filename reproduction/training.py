@@ -59,7 +59,10 @@ def _faster(longest: bool) -> str:
 
 
 def claims() -> Iterator[Claim]:
-    says, ours = "The learnable layer speeds up training.", f"mean loss × {ratio('mean_loss', LEARNABLE).text(2)}"
+    says, ours = (
+        "The learnable layer speeds up training.",
+        f"mean loss × {ratio('mean_loss', LEARNABLE, FIXED).text(2)} against the fixed one",
+    )
     yield Claim("Prox 8", says, ours, steady(_faster), SETTING, "training-and-geometry", "summaries/prox-ratios.csv")
 
 
