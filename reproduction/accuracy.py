@@ -31,6 +31,10 @@ def _half_of_the_papers(name: str) -> float:
     return mean(papers_gain(data, name) for data in trained_sets()) / 2
 
 
+def _bars() -> str:
+    return " and ".join(number(_half_of_the_papers(name)) for name in LAYERS)
+
+
 def _gains(longest: bool) -> str:
     sets = trained_sets()
     rows = [tested(data, name, longest=longest) for data, name in product(sets, LAYERS)]
@@ -60,6 +64,7 @@ def _resolution(longest: bool) -> str:
 
 def claims() -> Iterator[Claim]:
     ours = ", ".join(f"{SHORT[name]} {overall(name).text(sign=True)}" for name in LAYERS)
+    ours += f"; our bars are {_bars()}"
     yield Claim("Prox 1", "The layers gain 0.4 to 2.4 points.", ours, steady(_gains), *WHERE)
     says = "The learnable layer matches the fixed one with half the steps."
     ours = f"its lead is {overall(LEARNABLE, base=FIXED).text(2, sign=True)}"
@@ -102,8 +107,9 @@ def facts() -> dict[str, object]:
     return {
         "table_1": _table(),
         "table_1_folds": markdown(["data", "model", *ORDERS], folds),
-        "bars": " and ".join(number(_half_of_the_papers(name)) for name in LAYERS),
-        **{f"bound_{SHORT[name]}": number(overall(name).high) for name in LAYERS},
+        "bars": _bars(),
+        "sorted_lead": overall(LEARNABLE, "sorted", FIXED).text(sign=True),
+        "bound_fixed": number(overall(FIXED).high),
         "bound_longest": number(overall(FIXED, longest=True).high),
         "sorted_gains": f"{min(sorted_gains):.0f} to {max(sorted_gains):.0f}",
         **{key: estimate.text(sign=True) for key, estimate in means.items()},

@@ -94,8 +94,6 @@ def facts() -> dict[str, object]:
     header = ["queries", "weak and right", "the cosine's is smaller in", "median, cosine", "median, mixture"]
     return {
         "margins": markdown(header, margins),
-        "margins_deit": _smaller(ANIMALS),
-        "margins_dogs": _among_dogs(),
         **{
             f"dogs_{side}": f"{min(map(sum, rules))} to {max(map(sum, rules))} of the {len(rules[0])}"
             for side, rules in {"right": right, "wrong": wrong}.items()

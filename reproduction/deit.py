@@ -7,7 +7,7 @@ import pandas as pd
 
 from . import halves, runs, ties
 from .claims import INCONCLUSIVE, Claim, markdown, number, verdict
-from .studies import AUTHOR, COSINE, FINDS, GRIDS, GROWS, PAPER, SHARED, SHORT, Study
+from .studies import AUTHOR, COSINE, FINDS, GRIDS, GROWS, SHARED, SHORT, Study
 from .ties import DEIT, VIT
 
 SETTING, TABLE, COSTS = "fair", "summaries/kme-deit.csv", "tables/deit/costs.csv"
@@ -48,13 +48,16 @@ def claims() -> Iterator[Claim]:
     some_seed = any(study().of(grid, "growth").max() >= GROWS for grid in GRIDS)
     ours, found = f"they do, but growth is {study().on_grids('growth', 3)}", verdict(all(grows), any(grows), some_seed)
     yield Claim("KME 6a", "They grow in DeiT too.", ours, found, *where)
-    yield Claim("KME 6b", "Claim 3 holds in DeiT.", study().groups_text(), verdict(*study().groups_found()), *where)
+    yield Claim(
+        "KME 6b", "Related classes are closer in DeiT.", study().groups_text(), verdict(*study().groups_found()), *where
+    )
 
     ours = f"the cosine's AUC reaches {FINDS} at layer {study().first_layers(COSINE)}"
-    yield Claim("KME 6c", "Claim 5 holds in DeiT.", ours, study().mixture_is_earlier(), *where)
+    yield Claim("KME 6c", "The mixture is earlier in DeiT.", ours, study().mixture_is_earlier(), *where)
 
     ours, found = ties.leads_verdict(DEIT, 250)
-    yield Claim("KME 6d", "Claim 9 holds in DeiT.", f"in {ours}", found, SETTING, "confidence", ties.LEADS)
+    says = "Our extension: in DeiT the true class usually leads from layer 2 on."
+    yield Claim("KME 6d", says, f"in a minority: {ours}", found, SETTING, "confidence", ties.LEADS)
 
     untimed = INCONCLUSIVE, "far: no GPU", "cost", COSTS
     ours = f"{_seconds()['a study of the tuned mixture']:.0f} s of one core"
@@ -71,17 +74,12 @@ def facts() -> dict[str, object]:
     agreement, copies = side_by_side().rank_correlation, runs.result("deit", "copies")
     return {
         "deit": study().table(),
-        **{f"deit_growth_{name}": study().mean(tuning, "growth") for name, tuning in SHORT.items()},
         **{f"deit_auc_{name}": study().mean(tuning, "late_auc_mmd2") for name, tuning in SHORT.items()},
-        "deit_cosine_first": study().first_layers(COSINE),
         "deit_best_growth": _best_growth(),
         "deit_rises": study().on_grids("rise", 1),
-        "deit_snr_auc": study().mean(PAPER, "late_auc_snr"),
         "deit_agreement_early": number(agreement.loc[:10].min()),
         "deit_agreement_last": number(agreement.loc[11:].max()),
         "deit_earlier": (study().of(AUTHOR, "first_layer") < study().of(COSINE, "first_layer")).sum(),
-        "study_seconds": f"{_seconds()['a study of the tuned mixture']:.0f}",
-        "query_seconds": f"{_seconds()['one query, as coded']:.1f}",
         "n_copies": len(copies),
         "costs": markdown(["work", "seconds"], ([work, f"{time:.3g}"] for work, time in _seconds().items())),
     }

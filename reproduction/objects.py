@@ -10,7 +10,7 @@ from clsgeo import States
 
 from . import runs
 from .claims import Claim, verdict
-from .studies import COSINE, GRIDS, PAPER, SHARED, SHORT, Study
+from .studies import COSINE, GRIDS, PAPER, SHARED, Study
 
 BASE, TINY = MODELS = "ViT-Base", "ViT-Tiny"
 
@@ -55,8 +55,6 @@ def facts() -> dict[str, object]:
     tests = _tests()
     return {
         "objects_base": study(BASE).table(),
-        **{f"objects_growth_{name}": study(BASE).mean(tuning, "growth") for name, tuning in SHORT.items()},
-        **{f"objects_auc_{name}": study(BASE).mean(tuning, "late_auc_mmd2") for name, tuning in SHORT.items()},
         "objects_rises": study(BASE).on_grids("rise", 1),
         "objects_tiny": study(TINY).table(),
         "objects_passing": f"{tests.passing.sum()} of the {tests.pairs.sum()}",

@@ -37,12 +37,11 @@ def claims() -> Iterator[Claim]:
     yield Claim("Prox 6", says, ours, sixth := steady(_last_is_best), SETTING, "placement", "summaries/prox-gains.csv")
 
     leads, loss = [placed(name, against="12") for name in SETS_OF_PLACES], _last_loss()
-    is_even = DATA in trained_sets() and loss[list(SETS_OF_PLACES)].max() <= 2 * loss["12"]
+    worst = loss[list(SETS_OF_PLACES)].max() / loss["12"]
+    is_even = DATA in trained_sets() and worst <= 2
     behind = is_even and all(lead.high < 1 for lead in leads)
     found = verdict(behind and sixth == "reproduced", behind, not is_even or all(lead.low <= 0 for lead in leads))
-    ours = f"at best {max(leads).text(sign=True)} against block 12" + ", but the largest set's loss is still high" * (
-        not is_even
-    )
+    ours = f"at best {max(leads).text(sign=True)} against block 12, with up to {worst:.1f} times its training loss"
     yield Claim("Prox 7", "More places do not beat it.", ours, found, SETTING, "placement", TABLE)
 
 

@@ -127,6 +127,8 @@ def facts() -> dict[str, object]:
         "growth": ", ".join(f"{number(_growth_by_set(MIXTURE)[name])} on {name}" for name in SETS),
         "breeds_failing": f"{breeds.cells - breeds.passing} of {breeds.cells}",
         **{f"pets_{kernel}": number(auc) for kernel, auc in _pets_auc().items()},
+        "auc_all": number(_late(VIT, MIXTURE)[0].mean()),
+        "auc_ascent": number(_late(VIT, ASCENT)[0].mean()),
         "n_tests": _tests().cells[JUDGED],
         "recovery": markdown(["model", "kernel", "growth", "late AUC", "coarse groups", "AUC at layer 12"], rows),
         "jumps": ", ".join(f"{share:.0%} on {name}" for name, share in jumps.items()),

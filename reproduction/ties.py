@@ -95,7 +95,7 @@ def leads_verdict(model: str, references: int) -> tuple[str, str]:
     """The shares of the scores that were tried on every query, and the verdict."""
     rows = leads().loc[model, references, 2]
     both_kernels = (rows.ci_low > 50).groupby("reading").sum() == 2
-    ours = f"{_span(rows[rows.n == rows.n.max()])} queries, depending on the kernel"
+    ours = f"{_span(rows[rows.n == rows.n.max()])} queries, depending on the kernel and its reading"
     return ours, verdict(both_kernels.any(), (rows.ci_low > 100 / 11).any())
 
 
@@ -107,7 +107,7 @@ def claims() -> Iterator[Claim]:
     found = verdict(one_reading, one_rule) if backed(ALL, True).n.max() >= FEWEST_WEAK else INCONCLUSIVE
     says, ours = (
         "The scores back weak, right predictions.",
-        f"they back {_span(backed(ALL, True))}; within one source, {_span(right)}",
+        f"they back {_span(backed(ALL, True))}, mostly of one pair of hounds; within one source, {_span(right)}",
     )
     yield Claim("KME 7", says, ours, found, setting, "confidence", "summaries/kme-support.csv")
 
@@ -119,8 +119,8 @@ def claims() -> Iterator[Claim]:
     yield Claim("KME 8", says, ours, found, setting, "confidence", "summaries/kme-ties.csv")
 
     ours, found = leads_verdict(VIT, 500)
-    says = "In one image the true class leads from layer 2 on. We ask whether it usually does."
-    yield Claim("KME 9", says, f"in {ours}", found, "fair", "confidence", LEADS)
+    says = "In one image the true class leads from layer 2 on. Our extension: it usually does."
+    yield Claim("KME 9", says, f"in a minority: {ours}", found, "fair", "confidence", LEADS)
 
 
 def summaries() -> dict[str, pd.DataFrame]:
@@ -174,8 +174,6 @@ def facts() -> dict[str, object]:
         "runner_up": _runner_up_table(),
         "mixed": _mixed_table(VIT, (25, 100, 500)),
         "deit_mixed": _mixed_table(DEIT, (250,)),
-        **{f"all_{side}": _span(backed(ALL, correct)) for side, correct in sides.items()},
-        **{f"alike_{side}": _span(backed(ONE_SOURCE, correct)) for side, correct in sides.items()},
         **{f"deit_{side}": _span(backed(ALL, correct, model=DEIT)) for side, correct in sides.items()},
         "n_contests": pairs.n.sum(),
         "n_two_sources": pairs.n.sum() - sum(backed(ONE_SOURCE, correct).n.max() for correct in sides.values()),

@@ -59,10 +59,8 @@ def _faster(longest: bool) -> str:
 
 
 def claims() -> Iterator[Claim]:
-    says, ours = (
-        "The learnable layer speeds up training.",
-        f"mean loss × {ratio('mean_loss', LEARNABLE, FIXED).text(2)} against the fixed one",
-    )
+    plain, fixed = (ratio("mean_loss", LEARNABLE, base).text(2) for base in (PLAIN, FIXED))
+    says, ours = "The learnable layer speeds up training.", f"mean loss × {plain}; against the fixed layer × {fixed}"
     yield Claim("Prox 8", says, ours, steady(_faster), SETTING, "training-and-geometry", "summaries/prox-ratios.csv")
 
 
