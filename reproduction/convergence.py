@@ -53,9 +53,9 @@ def _gains() -> str:
 
 def facts() -> dict[str, object]:
     last, rows = last_doublings(), runs.result("table_1", "runs")
-    n_folds = rows.fold[rows.n_epochs == rows.n_epochs.max()].nunique()
+    n_folds = rows[rows.n_epochs == rows.n_epochs.max()].groupby("data").fold.nunique()
     return {
-        "long_folds": f"{n_folds} of the three folds",
+        "long_folds": " and ".join(f"{n} folds of {data}" for data, n in n_folds.items()),
         "doublings": _changes(),
         "gains_by_length": _gains(),
         "last_changes": f"{number(last.value.min(), 1, True)} to {number(last.value.max(), 1, True)}",

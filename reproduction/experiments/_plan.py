@@ -9,7 +9,7 @@ from ._every_block import LONG_EPOCHS, N_EPOCHS, N_FOLDS, SETS, SHORT_EPOCHS, Ar
 GRIDS = {"15-Scene": list(product((1e-4, 3e-4), (2e-3, 1e-2))), "Mini-ImageNet": [(1e-4, 1e-2), (1e-4, 2e-3)]}
 """The rates of the blocks and of the head that every model tries. Flowers and CIFAR-10 take 15-Scene's choice."""
 PLACES = [(2,), (4,), (6,), (8,), (10,), (1, 6, 12), (1, 2, 6, 7, 12), (1, 2, 6, 7, 9, 10, 12), tuple(range(1, 13))]
-LONG_FOLDS = {"15-Scene": 2, "Mini-ImageNet": 2}
+LONG_FOLDS = {"15-Scene": 2, "Mini-ImageNet": 3}
 """How many folds of a set have long runs."""
 PLACED_FOLDS = {SHORT_EPOCHS: 1, N_EPOCHS: 1}
 """How many folds every placement has, by the length of training."""
